@@ -56,8 +56,15 @@ pub struct Traits {
 }
 
 impl Finding {
-    /// Several tiers or DAGs may define one alert. Its condition is met if that of any is.
+    /// Several tiers or DAGs may define one alert. Its condition is met if that of any is, but a DAG in shadow has no say
+    /// beside a live one.
     fn absorb(&mut self, mut other: Self) {
+        if self.traits.is_shadow != other.traits.is_shadow {
+            if self.traits.is_shadow {
+                *self = other;
+            }
+            return;
+        }
         let rank =
             |finding: &Self| (finding.is_met.map_or(1, |is_met| 2 * u8::from(is_met)), std::cmp::Reverse(finding.hold));
         if rank(&other) > rank(self) {
@@ -67,7 +74,6 @@ impl Finding {
             self.paths.append(&mut other.paths);
         }
         self.traits.is_ticket &= other.traits.is_ticket;
-        self.traits.is_shadow &= other.traits.is_shadow;
         self.traits.yields_to.retain(|id| other.traits.yields_to.contains(id));
     }
 }
@@ -226,6 +232,8 @@ impl Judge<'_> {
             hold,
             traits: Traits { is_shadow: view.plan.shadow, is_of_group: view.group.is_some(), ..traits },
         };
+        // A live DAG that is examined later must say whether it holds.
+        self.tracked.extend(view.plan.shadow.then_some(id));
         match self.findings.entry(id) {
             Entry::Vacant(entry) => _ = entry.insert(finding),
             Entry::Occupied(entry) => entry.into_mut().absorb(finding),

@@ -18,7 +18,11 @@ pub struct Fence {
 }
 
 /// Requests of one kind that wait for their turn.
-pub struct Line<T>(Arc<Mutex<Vec<Waiting<T>>>>);
+pub struct Line<T> {
+    waiting: Arc<Mutex<Vec<Waiting<T>>>>,
+    /// A line queues at the fence once, however long it is, so other changes don't wait for all of it.
+    front: Arc<tokio::sync::Mutex<()>>,
+}
 
 struct Waiting<T> {
     term: u64,
@@ -28,7 +32,7 @@ struct Waiting<T> {
 
 impl<T> Default for Line<T> {
     fn default() -> Self {
-        Self(Arc::default())
+        Self { waiting: Arc::default(), front: Arc::default() }
     }
 }
 
@@ -75,14 +79,19 @@ impl Fence {
     /// The same, but a turn takes the oldest requests of the line together, so the turn of a later one may find none.
     pub async fn change_together<T: Send + 'static, F: Future<Output = anyhow::Result<()>> + Send>(
         &self,
-        (Line(line), term, request): (&Line<T>, u64, T),
+        (line, term, request): (&Line<T>, u64, T),
         change: impl FnOnce(Vec<T>) -> F + Send + 'static,
     ) -> Result<(), Status> {
-        let ((done, outcome), fence, line) = (oneshot::channel(), self.clone(), line.clone());
-        line.lock().push(Waiting { term, request, done });
+        let ((done, outcome), fence) = (oneshot::channel(), self.clone());
+        let (waiting, front) = (line.waiting.clone(), line.front.clone());
+        waiting.lock().push(Waiting { term, request, done });
         tokio::spawn(async move {
+            let _front = front.lock().await;
+            if waiting.lock().is_empty() {
+                return;
+            }
             let (current, mut requests, mut waiters) = (fence.hold().await, Vec::new(), Vec::new());
-            for Waiting { term, request, done } in line.lock().extract_if(.., |_| true).take(TOGETHER) {
+            for Waiting { term, request, done } in waiting.lock().extract_if(.., |_| true).take(TOGETHER) {
                 if let Err(refusal) = check(term, *current) {
                     _ = done.send(Err(refusal));
                     continue;

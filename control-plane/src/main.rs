@@ -6,13 +6,16 @@ use neuralbudget_control_plane::{Location, Options};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A pass over a fleet keeps its thread for a while, and the store must not wait for that between two statements.
+const THREADS: usize = 4;
+
 fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(target) = &options.copy_to {
         let outcome = copy(&options.database, target).inspect_err(|error| eprintln!("error: {error:#}"));
         return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    neuralbudget_runtime::run(&options.server, async |context| {
+    neuralbudget_runtime::run_on_threads(THREADS, &options.server, async |context| {
         neuralbudget_control_plane::serve(&options, context).await
     })
 }

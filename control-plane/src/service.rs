@@ -13,7 +13,7 @@ use neuralbudget_runtime::identity::{Identity, Subject};
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use crate::{
-    alerting::Alerting,
+    alerting::{Alerting, Rewiring},
     engine::{Engine, now_ms},
     fence::{Fence, Line, store_failed},
     store::Store,
@@ -29,7 +29,7 @@ struct Service {
     store: Store,
     fence: Fence,
     commits: Line<CommitRequest>,
-    wires: Line<WireRequest>,
+    wires: Line<Vec<Rewiring>>,
 }
 
 pub async fn routes(engine: Arc<Engine>, alerting: Arc<Alerting>, store: Store) -> anyhow::Result<Routes> {
@@ -125,10 +125,17 @@ impl ControlPlane for Service {
     }
 
     async fn wire(&self, request: Request<WireRequest>) -> Answer<WireResponse> {
-        let (request, alerting) = (request.into_inner(), self.alerting.clone());
-        let wire = async move |requests: Vec<_>| alerting.wire(&requests).await;
-        self.fence.change_together((&self.wires, request.term, request), wire).await?;
+        let (term, alerting) = (request.get_ref().term, self.alerting.clone());
+        // Before its turn, which everything else waits for. A cluster's stream makes one call at a time.
+        let news = alerting.news_in(request.into_inner());
+        let wire = async move |news: Vec<Vec<_>>| alerting.wire(news.into_iter().flatten().collect()).await;
+        self.fence.change_together((&self.wires, term, news), wire).await?;
         Ok(Response::new(WireResponse {}))
+    }
+
+    async fn list_wirings(&self, request: Request<ListWiringsRequest>) -> Answer<ListWiringsResponse> {
+        let ListWiringsRequest { cluster, keys } = request.into_inner();
+        Ok(Response::new(ListWiringsResponse { wirings: self.alerting.stored_wirings(&cluster, keys) }))
     }
 
     async fn silence(&self, request: Request<SilenceRequest>) -> Answer<SilenceResponse> {
@@ -210,7 +217,6 @@ impl ControlPlane for Service {
     }
 
     async fn list_placements(&self, _: Request<ListRequest>) -> Answer<Self::ListPlacementsStream> {
-        let _turn = self.fence.hold().await;
         streamed(stream::iter(self.ask(self.engine.list()).await?))
     }
 

@@ -1,6 +1,6 @@
 //! From sums of leaves to a measure's value.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
     Cause, Digest, Histogram, Leaf, LeafKind, Missing, Scope, Slice, Span,
@@ -14,24 +14,36 @@ pub(crate) const TOLERATED_EXCESS: f64 = 0.01;
 
 /// Some leaves, each added up over the same time and clusters.
 #[derive(Default)]
-pub(crate) struct Sums {
-    pub slices: BTreeMap<Digest, Slice>,
+pub(crate) struct Sums<'a> {
+    /// There are few leaves, and most sums have one part.
+    slices: Vec<(Digest, Cow<'a, Slice>)>,
     pub seconds: f64,
     /// Whether any leaf that arithmetic relates to these has a count.
     pub has_related_counts: bool,
 }
 
-impl Sums {
-    pub fn add(&mut self, leaf: Digest, part: &Slice) {
-        self.slices.entry(leaf).or_default().add(part);
+impl<'s> Sums<'s> {
+    pub fn add(&mut self, leaf: Digest, part: &'s Slice) {
+        match self.slices.iter_mut().find(|(known, _)| *known == leaf) {
+            Some((_, sum)) => sum.to_mut().add(part),
+            None => self.slices.push((leaf, Cow::Borrowed(part))),
+        }
+    }
+
+    fn get(&self, leaf: &Digest) -> Option<&Slice> {
+        self.slices.iter().find(|(known, _)| known == leaf).map(|(_, sum)| &**sum)
+    }
+
+    pub fn has_counts(&self) -> bool {
+        self.slices.iter().any(|(_, sum)| sum.count().is_some())
     }
 
     pub fn count(&self, leaf: &Digest) -> Option<f64> {
-        self.slices.get(leaf)?.count()
+        self.get(leaf)?.count()
     }
 
     pub fn histogram(&self, leaf: &Digest) -> Option<&Histogram> {
-        if let Slice::Histogram(histogram) = self.slices.get(leaf)? { Some(histogram) } else { None }
+        if let Slice::Histogram(histogram) = self.get(leaf)? { Some(histogram) } else { None }
     }
 
     pub fn weigh<'a, F: Copy + Into<f64> + 'a>(&self, terms: impl IntoIterator<Item = (&'a Digest, &'a F)>) -> f64 {
@@ -42,7 +54,7 @@ impl Sums {
 
 pub(crate) struct Reader<'a> {
     pub leaves: &'a BTreeMap<Digest, Leaf>,
-    pub sums: &'a Sums,
+    pub sums: &'a Sums<'a>,
     pub scope: Scope,
 }
 
@@ -96,7 +108,7 @@ impl Reader<'_> {
     }
 
     fn gauge(&self, leaf: &Digest, merge: Option<Merge>) -> Value {
-        let Some(Slice::Gauge(summary)) = self.sums.slices.get(leaf) else { return Err(self.absent(Some(leaf))) };
+        let Some(Slice::Gauge(summary)) = self.sums.get(leaf) else { return Err(self.absent(Some(leaf))) };
         let needs_merge =
             |what: String| Err(Missing::new(Cause::Undefined, what + "; set `merge` to sum, min, max or mean"));
         match merge {

@@ -54,7 +54,7 @@ impl<'a> Pool<'a> {
         all.filter(|cell| self.leaves.iter().all(|leaf| cell.slice(leaf).is_some())).collect()
     }
 
-    pub fn sums(&self, grid: Grid, measure: &Measure, group: Option<&Group>) -> Sums {
+    pub fn sums(&self, grid: Grid, measure: &Measure, group: Option<&Group>) -> Sums<'a> {
         let parts = |cell: &Cell<'a>, leaf: &Digest| cell.slice(leaf).into_iter().flat_map(move |s| s.parts(group));
         let mut cells = self.cells(grid, measure.window().unwrap_or_default());
         if let Measure::Ratio { total, .. } = measure {
@@ -63,7 +63,8 @@ impl<'a> Pool<'a> {
         }
         // Time in which a series didn't exist had no events, and counts.
         let numbers: BTreeSet<i64> = cells.iter().map(|cell| cell.number).collect();
-        let mut sums = Sums { seconds: numbers.len() as f64 * grid.width_seconds(), ..Sums::default() };
+        let mut sums = Sums::default();
+        sums.seconds = numbers.len() as f64 * grid.width_seconds();
         for leaf in BTreeSet::from_iter(measure.leaves()) {
             cells.iter().flat_map(|cell| parts(cell, &leaf)).for_each(|part| sums.add(leaf, part));
         }

@@ -21,7 +21,7 @@ pub use keyed::Keyed;
 pub use probes::{Collector, Readiness};
 pub use queue::WorkQueue;
 pub use rush::Rush;
-pub use server::{Context, ServerOptions, install_crypto, run};
+pub use server::{Context, ServerOptions, install_crypto, run, run_on_threads};
 pub use throttle::{FREE_ITEMS, Throttle};
 
 /// The release that every binary of the workspace reports.

@@ -8,11 +8,13 @@ use tokio::time::Instant;
 /// A rush is at least this many arrivals, without a lull.
 const LEAST_ARRIVALS: u32 = 30;
 const LULL: Duration = Duration::from_secs(1);
-/// Nothing yields for longer.
 const LONGEST: Duration = Duration::from_secs(60);
 
 /// It holds only the keys that have had an arrival lately.
-pub struct Rush<K>(Mutex<BTreeMap<K, Arrivals>>);
+pub struct Rush<K> {
+    arrivals: Mutex<BTreeMap<K, Arrivals>>,
+    longest: Duration,
+}
 
 struct Arrivals {
     first: Instant,
@@ -22,13 +24,20 @@ struct Arrivals {
 
 impl<K> Default for Rush<K> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self::lasting(LONGEST)
+    }
+}
+
+impl<K> Rush<K> {
+    /// Nothing yields for longer.
+    pub fn lasting(longest: Duration) -> Self {
+        Self { arrivals: Mutex::new(BTreeMap::new()), longest }
     }
 }
 
 impl<K: Ord> Rush<K> {
     pub fn note_arrivals(&self, keys: impl IntoIterator<Item = K>) {
-        let (now, mut all) = (Instant::now(), self.0.lock());
+        let (now, mut all) = (Instant::now(), self.arrivals.lock());
         all.retain(|_, arrivals| now < arrivals.last + LULL);
         for key in keys {
             let arrivals = all.entry(key).or_insert(Arrivals { first: now, last: now, count: 0 });
@@ -39,8 +48,8 @@ impl<K: Ord> Rush<K> {
     /// During a rush: how long to wait before asking again.
     pub fn delay(&self, key: &K) -> Option<Duration> {
         let is_on =
-            |it: &Arrivals| it.count >= LEAST_ARRIVALS && it.last.elapsed() < LULL && it.first.elapsed() < LONGEST;
-        self.0.lock().get(key).is_some_and(is_on).then_some(2 * LULL)
+            |it: &Arrivals| it.count >= LEAST_ARRIVALS && it.last.elapsed() < LULL && it.first.elapsed() < self.longest;
+        self.arrivals.lock().get(key).is_some_and(is_on).then_some((2 * LULL).min(self.longest / 20))
     }
 }
 

@@ -56,9 +56,22 @@ pub fn install_crypto() {
 
 /// Runs a server until it fails or is told to stop.
 pub fn run(options: &ServerOptions, serve: impl AsyncFnOnce(Context) -> anyhow::Result<()>) -> ExitCode {
+    run_on_threads(0, options, serve)
+}
+
+/// The same, with at least this many threads, however few cores there are.
+pub fn run_on_threads(
+    least: usize,
+    options: &ServerOptions,
+    serve: impl AsyncFnOnce(Context) -> anyhow::Result<()>,
+) -> ExitCode {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if std::thread::available_parallelism().map_or(1, usize::from) < least {
+        builder.worker_threads(least);
+    }
     install_crypto();
     start_logging(options);
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let outcome = builder.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(supervise(options, serve));
         runtime.shutdown_timeout(Duration::from_secs(1));
         outcome

@@ -40,6 +40,8 @@ pub struct Desk {
     journal: BTreeMap<(i64, Digest), (Alert, bool)>,
     #[serde(skip)]
     is_full: bool,
+    #[serde(skip)]
+    failing_groups: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +63,7 @@ impl Desk {
             has_changed: false,
             journal: BTreeMap::new(),
             is_full: false,
+            failing_groups: BTreeSet::new(),
         }
     }
 
@@ -110,6 +113,11 @@ impl Desk {
         std::mem::replace(&mut self.silence, silence)
     }
 
+    /// The groups whose last delivery failed.
+    pub fn set_failing(&mut self, groups: BTreeSet<Digest>) {
+        self.failing_groups = groups;
+    }
+
     /// Runs the timers that are due, and returns when the next one is.
     pub fn advance(&mut self, now_ms: i64) -> Option<i64> {
         self.has_changed |= self.silence.take_if(|silence| silence.until_ms < now_ms).is_some();
@@ -148,7 +156,8 @@ impl Desk {
     /// A faster alert that reaches nobody must not take this one with it.
     fn is_suppressed(&self, tracked: &Tracked) -> bool {
         let mut faster = tracked.traits.yields_to.iter().filter_map(|id| self.alerts.get(id));
-        faster.any(|it| it.alert.fired_ms.is_some() && (!it.groups.is_empty() || tracked.groups.is_empty()))
+        let reaches = |it: &Tracked| !it.groups.is_subset(&self.failing_groups);
+        faster.any(|it| it.alert.fired_ms.is_some() && (reaches(it) || tracked.groups.is_empty()))
     }
 
     /// What waits to be delivered. A group whose alerts have not been judged since loading keeps its letter back.

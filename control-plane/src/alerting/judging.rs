@@ -1,6 +1,7 @@
 //! Brings an SLO's desk up to date with its evaluations and its DAGs' wirings. No I/O.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
 };
@@ -87,13 +88,18 @@ impl Session<'_> {
             findings: BTreeMap::new(),
         };
         let mut assessments = BTreeMap::<Digest, Option<Assessment>>::new();
-        for (dag, deployed) in dags {
+        let mut fleet = LazyCell::new(|| slo.survey_fleet());
+        // Those in shadow go first, so that a live DAG has its say on any alert that they find.
+        let (shadows, live): (Vec<_>, Vec<_>) = dags.iter().partition(|(_, deployed)| deployed.plan.shadow);
+        for (dag, deployed) in shadows.into_iter().chain(live) {
             let Some(held) = dag.wiring.as_ref().filter(|held| Judge::has_work(scope, &deployed.plan, &held.wiring))
             else {
                 continue;
             };
-            let assess =
-                || cluster.map_or_else(|| slo.assess_fleet_by(deployed), |cluster| slo.assess_cluster(cluster));
+            let assess = || match cluster {
+                Some(cluster) => slo.assess_cluster(cluster),
+                None => Some(fleet.as_mut()?.assess(deployed)),
+            };
             for view in assessments.entry(deployed.digest).or_insert_with(assess).iter().flat_map(Assessment::views) {
                 judge.examine(view, Source { cluster: dag.cluster, wiring: &held.wiring });
             }

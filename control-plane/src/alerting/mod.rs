@@ -100,6 +100,12 @@ impl From<Desk> for Post {
     }
 }
 
+pub struct Rewiring {
+    address: Address,
+    held: Held,
+    sent: wire::Wiring,
+}
+
 fn until(time_ms: i64) -> Duration {
     Duration::from_millis((time_ms - now_ms()).max(0) as u64)
 }
@@ -153,22 +159,30 @@ impl Alerting {
         post.lock_owned().await
     }
 
+    pub fn stored_wirings(&self, cluster: &str, keys: Vec<ObjectKey>) -> Vec<wire::StoredWiring> {
+        let wirings = self.wirings.lock();
+        let stored = |key: ObjectKey| {
+            let digest = wirings.get(&Address::new(cluster, key.clone()))?.digest.to_string();
+            Some(wire::StoredWiring { key: Some(key), digest })
+        };
+        keys.into_iter().filter_map(stored).collect()
+    }
+
+    /// What is new in a request. A new stream may bring all of its wirings again.
+    pub fn news_in(&self, WireRequest { cluster, wirings, .. }: WireRequest) -> Vec<Rewiring> {
+        let news = |sent: wire::Wiring| {
+            let held = self.wirings.lock().get(&Address::new(&cluster, sent.key.clone()?)).map(|held| held.digest);
+            (held != Some(Digest::of(&[sent.json.as_bytes()]))).then_some(())?;
+            let (address, held) = parse(&cluster, &sent)?;
+            Some(Rewiring { address, held, sent })
+        };
+        wirings.into_iter().filter_map(news).collect()
+    }
+
     /// Calls of `wire`, `unwire` and `forget_cluster` must not overlap.
-    pub async fn wire(&self, requests: &[WireRequest]) -> anyhow::Result<()> {
-        let (mut changed, mut changes) = (Vec::new(), Vec::new());
-        for (cluster, wiring) in requests.iter().flat_map(|it| it.wirings.iter().map(|wiring| (&*it.cluster, wiring))) {
-            // Each new stream brings all of them again.
-            let address = Address::new(cluster, wiring.key.clone().unwrap_or_default());
-            let held = self.wirings.lock().get(&address).map(|held| held.digest);
-            if held != Some(Digest::of(&[wiring.json.as_bytes()]))
-                && let Some(change) = parse(cluster, wiring)
-            {
-                changed.push((cluster, wiring));
-                changes.push(change);
-            }
-        }
-        self.store.wire(&changed).await?;
-        changes.into_iter().for_each(|(address, held)| self.set_wiring(address, Some(held)));
+    pub async fn wire(&self, news: Vec<Rewiring>) -> anyhow::Result<()> {
+        self.store.wire(&Vec::from_iter(news.iter().map(|it| (it.address.cluster.as_str(), &it.sent)))).await?;
+        news.into_iter().for_each(|Rewiring { address, held, .. }| self.set_wiring(address, Some(held)));
         Ok(())
     }
 
@@ -233,6 +247,8 @@ impl Alerting {
             return Some(wait);
         }
         let is_deployed = id != presence::desk_id() && self.judge(&id, &mut post).await;
+        let failing = post.failures.keys().copied().collect();
+        post.desk.set_failing(failing);
         let next_ms = post.desk.advance(now_ms());
         if post.desk.has_changed() {
             let stored = self.store.guard(self.store.keep_desk(&id, &post.desk, None, now_ms())).await;

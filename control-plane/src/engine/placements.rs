@@ -8,7 +8,8 @@ use neuralbudget_proto::control::v1::{Placement, SloId};
 use super::Engine;
 
 impl Engine {
-    /// What is stored or runs. Where the two differ, the digest is empty. It must not overlap a change.
+    /// What is stored or runs. Where the two differ, the digest is empty. They may differ for an SLO that is
+    /// changed meanwhile.
     pub async fn list(&self) -> anyhow::Result<Vec<Placement>> {
         let mut stored: BTreeMap<SloId, BTreeMap<String, Option<Digest>>> = BTreeMap::new();
         for ((id, plan), clusters) in self.store.deployments().await? {

@@ -1,9 +1,9 @@
 //! What alerting needs to know of an SLO, and what it gives back.
 
 use neuralbudget_alerts::Overview;
-use neuralbudget_dag::{Group, LeafHistory, ReadState, Scope};
+use neuralbudget_dag::{Group, LeafHistory, ReadState};
 
-use super::{Assessment, Deployed, Slo};
+use super::{Assessment, Slo};
 
 /// A scrape interval may be longer than a slice.
 const CURRENT_SLICES: i64 = 3;
@@ -24,11 +24,6 @@ impl Slo {
         };
         self.is_reporting(cluster)
             && self.clusters.get(cluster).is_some_and(|held| held.history.values().any(is_current))
-    }
-
-    /// The whole fleet, by one of its plans.
-    pub fn assess_fleet_by(&self, deployed: &Deployed) -> Option<Assessment> {
-        self.assess(deployed, &Vec::from_iter(self.clusters.keys()), Scope::Fleet)
     }
 
     /// Alerts go on firing while nothing is evaluated.

@@ -1,10 +1,10 @@
 //! A plan's values and budgets over some of an SLO's clusters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use neuralbudget_crds::alerts::Alerts;
 use neuralbudget_dag::{
-    Digest, Evaluation, Evaluator, Group, History, Scope,
+    Digest, Evaluation, Evaluator, Grid, Group, History, Scope,
     budget::{Account, Books, Budget},
     coverage,
     plan::majority,
@@ -40,7 +40,12 @@ impl Slo {
     /// By the plan that the FederatedSLO follows.
     pub fn assess_fleet(&self) -> Option<Assessment> {
         let deployed = self.main_plan().filter(|deployed| self.evaluated_plans().contains(&deployed.digest))?;
-        self.assess_fleet_by(deployed)
+        Some(self.survey_fleet()?.assess(deployed))
+    }
+
+    /// Every cluster with counts. None until one has been evaluated.
+    pub fn survey_fleet(&self) -> Option<Survey<'_>> {
+        self.survey(&Vec::from_iter(self.clusters.keys()), Scope::Fleet)
     }
 
     pub fn main_plan(&self) -> Option<&Deployed> {
@@ -64,40 +69,75 @@ impl Slo {
 
     /// None if none of the clusters has been evaluated.
     pub(super) fn assess(&self, deployed: &Deployed, clusters: &[&String], scope: Scope) -> Option<Assessment> {
+        Some(self.survey(clusters, scope)?.assess(deployed))
+    }
+
+    pub(super) fn survey<'a>(&'a self, clusters: &[&String], scope: Scope) -> Option<Survey<'a>> {
         let outcomes = || clusters.iter().filter_map(|cluster| self.instances.get(*cluster)?.outcome.as_ref());
         // The windows end where those of the cluster furthest behind do.
         let reporting = outcomes().filter(|outcome| outcome.reporting).map(|outcome| outcome.evaluated_ms).min();
-        let evaluated_ms = reporting.or_else(|| outcomes().map(|outcome| outcome.evaluated_ms).max())?;
-        let held = || clusters.iter().filter_map(|name| self.clusters.get(*name));
-        let books: Vec<Books<'_>> = clusters.iter().filter_map(|name| self.books(name)).collect();
-        let counted: Vec<&History> = books.iter().map(|books| books.history).collect();
-        let expected: Vec<&History> =
-            books.iter().filter(|books| books.is_expected).map(|books| books.history).collect();
-
-        let (grid, plan) = (self.timing.grid, &deployed.plan);
-        let (evaluator, end_ms) =
-            (Evaluator::new(plan, grid, &counted, scope), grid.end_ms(grid.last_ended(evaluated_ms)));
         let is_incomplete = |_: &_| self.unloaded.iter().any(|name| scope == Scope::Fleet || clusters.contains(&name));
-        let failure = self.load_failure.as_ref().filter(is_incomplete).map(|(_, reason)| reason);
-        let budget = |account: &Account, group: Option<&Group>| match failure {
-            Some(reason) => Budget { start_ms: end_ms, warnings: vec![reason.clone()], ..Budget::default() },
-            None => account.budget(grid, &books, group, end_ms),
-        };
-        let part = |group: Option<&Group>| Part {
+        Some(Survey {
+            grid: self.timing.grid,
+            scope,
+            evaluated_ms: reporting.or_else(|| outcomes().map(|outcome| outcome.evaluated_ms).max())?,
+            held: clusters.iter().filter_map(|name| self.clusters.get(*name)).collect(),
+            books: clusters.iter().filter_map(|name| self.books(name)).collect(),
+            failure: self.load_failure.as_ref().filter(is_incomplete).map(|(_, reason)| reason),
+            backfill: self.progress(clusters),
+            alerts: self.alerts.of(clusters),
+            budgets: Vec::new(),
+        })
+    }
+}
+
+/// What the assessments of the same clusters share. Plans that differ in a threshold have the same budgets.
+pub struct Survey<'a> {
+    grid: Grid,
+    scope: Scope,
+    evaluated_ms: i64,
+    held: Vec<&'a Cluster>,
+    books: Vec<Books<'a>>,
+    failure: Option<&'a String>,
+    backfill: Option<Progress>,
+    alerts: Option<Alerts>,
+    budgets: Vec<(&'a Account, BTreeMap<Option<&'a Group>, Budget>)>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn assess(&mut self, deployed: &'a Deployed) -> Assessment {
+        let (grid, evaluated_ms, failure, plan) = (self.grid, self.evaluated_ms, self.failure, &deployed.plan);
+        let counted: Vec<&History> = self.books.iter().map(|books| books.history).collect();
+        let expected: Vec<&History> = self.books.iter().filter(|it| it.is_expected).map(|it| it.history).collect();
+        let grouped = self.held.iter().filter(|_| !plan.group_by.is_empty());
+        let groups: BTreeSet<&Group> = grouped.flat_map(|cluster| cluster.groups(deployed)).collect();
+        let evaluator = Evaluator::new(plan, grid, &counted, self.scope);
+        let mut part = |group| Part {
             evaluation: evaluator.evaluate(group),
-            budgets: deployed.accounts.iter().map(|account| budget(account, group)).collect(),
+            budgets: deployed.accounts.iter().map(|account| self.budget(account, group)).collect(),
             failure: failure.filter(|_| !deployed.accounts.is_empty()).cloned(),
         };
-        let groups: BTreeSet<&Group> =
-            held().filter(|_| !plan.group_by.is_empty()).flat_map(|cluster| cluster.groups(deployed)).collect();
-        Some(Assessment {
+        Assessment {
             deployed: deployed.clone(),
             evaluated_ms,
             whole: part(None),
             groups: groups.into_iter().map(|group| (group.clone(), part(Some(group)))).collect(),
             coverage: coverage(plan, grid, &expected, evaluated_ms),
-            backfill: self.progress(clusters),
-            alerts: self.alerts.of(clusters),
-        })
+            backfill: self.backfill.clone(),
+            alerts: self.alerts.clone(),
+        }
+    }
+
+    fn budget(&mut self, account: &'a Account, group: Option<&'a Group>) -> Budget {
+        let end_ms = self.grid.end_ms(self.grid.last_ended(self.evaluated_ms));
+        if let Some(reason) = self.failure {
+            return Budget { start_ms: end_ms, warnings: vec![reason.clone()], ..Budget::default() };
+        }
+        let place = self.budgets.iter().position(|(known, _)| *known == account).unwrap_or_else(|| {
+            self.budgets.push((account, BTreeMap::new()));
+            self.budgets.len() - 1
+        });
+        let work_out = || account.budget(self.grid, &self.books, group, end_ms);
+        self.budgets[place].1.entry(group).or_insert_with(work_out).clone()
     }
 }

@@ -183,7 +183,7 @@ impl Slo {
         let mut written = Vec::new();
         for (hour, leaf, run) in changes {
             let block = hours.entry(hour).or_default().entry(leaf).or_default();
-            let (before, is_fresh) = (block.clone(), hour * HOUR >= rolled_up);
+            let (before, is_fresh) = (block.pack(), hour * HOUR >= rolled_up);
             let totals =
                 self.plans.values().flat_map(|it| it.plan.totals_of(&leaf)).filter_map(|total| cells.get(total));
             let totals: Vec<_> = totals.collect();
@@ -195,8 +195,9 @@ impl Slo {
             if !is_fresh {
                 block.roll_up(|quarter| needs_minutes(&meters, &leaf, quarter));
             }
-            if *block != before || run.is_empty() && !is_fresh {
-                written.push(Written { leaf, hour, cells: block.pack(), is_fresh });
+            let cells = block.pack();
+            if cells != before || run.is_empty() && !is_fresh {
+                written.push(Written { leaf, hour, cells, is_fresh });
             }
         }
         written

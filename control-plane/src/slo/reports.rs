@@ -24,14 +24,13 @@ impl Slo {
 
     /// By each plan that has been evaluated somewhere.
     pub fn fleet_reports(&self) -> Vec<FleetReport> {
-        let evaluated = self.evaluated_plans();
-        let report = |id, plan: Digest, clusters: Vec<&String>| {
-            let deployed = self.plans.get(evaluated.get(&plan)?)?;
-            Some(FleetReport { id, figures: Some(for_hub(&self.assess(deployed, &clusters, Scope::Fleet)?)) })
-        };
-        let whole = evaluated.iter().filter_map(|plan| report(plan.to_string(), *plan, self.clusters.keys().collect()));
-        let parts = (self.views.iter())
-            .filter_map(|view| report(view.id.clone(), view.plan_digest.parse().ok()?, view.clusters.iter().collect()));
-        whole.chain(parts).collect()
+        let (evaluated, mut fleet) = (self.evaluated_plans(), self.survey_fleet());
+        let deployed = |plan: &Digest| self.plans.get(evaluated.get(plan)?);
+        let whole = evaluated.iter().filter_map(|it| Some((it.to_string(), fleet.as_mut()?.assess(deployed(it)?))));
+        let parts = self.views.iter().filter_map(|view| {
+            let (deployed, clusters) = (deployed(&view.plan_digest.parse().ok()?)?, Vec::from_iter(&view.clusters));
+            Some((view.id.clone(), self.assess(deployed, &clusters, Scope::Fleet)?))
+        });
+        whole.chain(parts).map(|(id, assessment)| FleetReport { id, figures: Some(for_hub(&assessment)) }).collect()
     }
 }

@@ -8,11 +8,7 @@ use neuralbudget_proto::{
 };
 use sqlx::{AnyConnection, Row, any::AnyRow};
 
-use super::{
-    Store,
-    bulk::{Bulk, last_of_each},
-    objects, on,
-};
+use super::{Store, bulk::last_of_each, objects, on};
 
 impl Store {
     /// Each with its cluster.
@@ -28,11 +24,11 @@ impl Store {
 
     /// Each comes with its cluster.
     pub async fn wire(&self, wirings: &[(&str, &Wiring)]) -> anyhow::Result<()> {
-        let upsert = Bulk {
-            columns: "cluster, kind, namespace, name, wiring",
-            sql: "INSERT INTO wirings (cluster, kind, namespace, name, wiring) SELECT * FROM given WHERE true
+        let upsert = self.bulk(
+            "cluster, kind, namespace, name, wiring",
+            "INSERT INTO wirings (cluster, kind, namespace, name, wiring) SELECT * FROM given WHERE true
                 ON CONFLICT (cluster, kind, namespace, name) DO UPDATE SET wiring = excluded.wiring",
-        };
+        );
         let wirings = last_of_each(wirings.iter().copied(), |(cluster, wiring)| (*cluster, &wiring.key));
         let row = |query, (cluster, wiring): &(&str, &Wiring)| {
             objects::of_key(query, cluster, &wiring.key).bind(&wiring.json)

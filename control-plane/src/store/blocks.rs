@@ -6,7 +6,7 @@ use neuralbudget_dag::{Block, Blocks, Digest, Unreadable};
 use neuralbudget_proto::control::v1::SloId;
 use sqlx::Row;
 
-use super::{Query, Store, bulk::Bulk, of_slo, on};
+use super::{Query, Store, of_slo, on};
 
 /// One cluster's blocks, by hour.
 pub type Hours = BTreeMap<i64, Blocks>;
@@ -32,12 +32,12 @@ impl Store {
         slo: &SloId,
         wanted: &[(&str, Range<i64>)],
     ) -> anyhow::Result<BTreeMap<String, Hours>> {
-        let select = Bulk {
-            columns: "name, first_hour, end_hour",
-            sql: "SELECT leaf, hour, is_stale, cells, cluster FROM given CROSS JOIN histories CROSS JOIN blocks
+        let select = self.bulk(
+            "name, first_hour, end_hour",
+            "SELECT leaf, hour, is_stale, cells, cluster FROM given CROSS JOIN histories CROSS JOIN blocks
                 WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND cluster = name
                     AND history = id AND hour >= first_hour AND hour < end_hour",
-        };
+        );
         let mut found = BTreeMap::<String, Hours>::new();
         let queries = select.queries(
             wanted,
@@ -67,11 +67,11 @@ impl Store {
 
     /// Those of `clusters` that have no block at all.
     pub async fn without_counts(&self, slo: &SloId, clusters: &[String]) -> anyhow::Result<Vec<String>> {
-        let select = Bulk {
-            columns: "name",
-            sql: "SELECT name FROM given WHERE NOT EXISTS (SELECT 1 FROM histories CROSS JOIN blocks
+        let select = self.bulk(
+            "name",
+            "SELECT name FROM given WHERE NOT EXISTS (SELECT 1 FROM histories CROSS JOIN blocks
                 WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND cluster = name AND history = id)",
-        };
+        );
         let mut found = Vec::new();
         for query in select.queries(clusters, |query| of_slo(query, slo), |query, cluster| query.bind(cluster)) {
             for row in query.fetch_all(&self.pool()).await? {
@@ -83,15 +83,15 @@ impl Store {
 
     /// Each block comes with its cluster.
     pub async fn write(&self, slo: &SloId, blocks: &[(&str, Written)]) -> anyhow::Result<()> {
-        let replace = Bulk {
-            columns: "name, digest, hour, is_fresh, cells",
-            sql: "INSERT INTO blocks (history, hour, is_fresh, is_stale, cells)
+        let replace = self.bulk(
+            "name, digest, hour, is_fresh, cells",
+            "INSERT INTO blocks (history, hour, is_fresh, is_stale, cells)
                 SELECT (SELECT id FROM histories
                         WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND cluster = name AND leaf = digest),
                     hour, is_fresh, 0, cells FROM given WHERE true
                 ON CONFLICT (history, hour) DO UPDATE
                 SET is_fresh = excluded.is_fresh, is_stale = 0, cells = excluded.cells",
-        };
+        );
         let row = |query: Query, (cluster, Written { leaf, hour, cells, is_fresh }): &(&str, Written)| {
             query.bind(*cluster).bind(leaf.to_string()).bind(hour).bind(i64::from(*is_fresh)).bind(cells)
         };

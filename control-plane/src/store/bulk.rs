@@ -4,16 +4,23 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::Query;
+use super::{Dialect, Query, Store};
 
 /// Few sizes, so that every variant stays prepared.
 const SIZES: [usize; 4] = [64, 16, 4, 1];
 
-/// A statement that reads its rows from the table `given`, which has these columns.
 #[derive(Clone, Copy)]
 pub(super) struct Bulk {
-    pub columns: &'static str,
-    pub sql: &'static str,
+    dialect: Dialect,
+    columns: &'static str,
+    sql: &'static str,
+}
+
+impl Store {
+    /// A statement that reads its rows from the table `given`, which has these columns.
+    pub(super) fn bulk(&self, columns: &'static str, sql: &'static str) -> Bulk {
+        Bulk { dialect: self.0.location.dialect(), columns, sql }
+    }
 }
 
 impl Bulk {
@@ -34,19 +41,23 @@ impl Bulk {
     }
 
     fn text(self, rows: usize) -> String {
-        let Self { columns, sql } = self;
+        let Self { dialect, columns, sql } = self;
         let (shared, width) =
             ((1..).take_while(|n| sql.contains(&format!("${n}"))).count(), columns.split(',').count());
-        let mut text = format!("WITH given ({columns}) AS (VALUES ");
+        let mut text = match dialect {
+            // Binding numbered parameters takes SQLite the square of their number. `skipped` counts off the shared ones.
+            Dialect::Sqlite => format!("WITH skipped AS (SELECT 0{}), ", ",?".repeat(shared)),
+            Dialect::Postgres => "WITH ".into(),
+        };
+        _ = write!(text, "given ({columns}) AS (VALUES (");
         for place in 0..rows * width {
-            let before = if place == 0 {
-                "("
-            } else if place % width == 0 {
-                "),("
-            } else {
-                ","
-            };
-            _ = write!(text, "{before}${}", shared + place + 1);
+            if place > 0 {
+                text += if place % width == 0 { "),(" } else { "," };
+            }
+            match dialect {
+                Dialect::Sqlite => text.push('?'),
+                Dialect::Postgres => _ = write!(text, "${}", shared + place + 1),
+            }
         }
         text + ")) " + sql
     }

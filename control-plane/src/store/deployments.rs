@@ -6,11 +6,7 @@ use neuralbudget_dag::{Digest, Plan};
 use neuralbudget_proto::control::v1::SloId;
 use sqlx::Row;
 
-use super::{
-    Query, Store,
-    bulk::{Bulk, last_of_each},
-    of_slo, on,
-};
+use super::{Query, Store, bulk::last_of_each, of_slo, on};
 use crate::slo::Deployed;
 
 /// How many edits of an instance's queries are remembered.
@@ -43,6 +39,9 @@ const RETAIN: &str =
     SELECT $1, $2, $3, name, $4, $5, $6, $7 FROM given WHERE true
     ON CONFLICT (fleet, namespace, slo, cluster, leaf) DO UPDATE SET source = $5, kept_minutes = $6,
         grace_end = CASE WHEN $7 = 0 AND $6 < old.kept_minutes THEN $8 ELSE old.grace_end END";
+const KEEP_FOR_OTHERS: &str = "UPDATE histories SET kept_minutes = most.minutes
+    FROM (SELECT max(kept_minutes) AS minutes FROM deployments WHERE fleet = $1 AND namespace = $2 AND slo = $3) AS most
+    WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND kept_minutes < most.minutes";
 
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -87,7 +86,7 @@ impl Store {
         let record = "INSERT INTO plans (digest, plan) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET plan = $2";
         let mut queries = vec![sqlx::query(record).bind(&digest).bind(plan.to_json())];
         let mut add = |sql, shared: &dyn Fn(Query) -> Query| {
-            let (bulk, shared) = (Bulk { columns: "name", sql }, |query| shared(of_slo(query, slo)));
+            let (bulk, shared) = (self.bulk("name", sql), |query| shared(of_slo(query, slo)));
             queries.extend(bulk.queries(&clusters, shared, |query, cluster| query.bind(*cluster)));
         };
         add(PLACE, &|query| query.bind(&digest).bind(minutes));
@@ -97,6 +96,10 @@ impl Store {
         for leaf in plan.leaves.keys().map(Digest::to_string) {
             add(DOUBT_OTHER_SOURCE, &|query| query.bind(&leaf).bind(&source));
             add(RETAIN, &|query| query.bind(&leaf).bind(&source).bind(minutes).bind(is_ephemeral).bind(grace_end));
+        }
+        if !plan.keep_history {
+            // Its cut has no grace, so a sweep that is under way would take what another cluster's window reads.
+            queries.push(on(slo, KEEP_FOR_OTHERS));
         }
         let _catalogue = self.0.catalogue.lock().await;
         self.execute_all(queries).await

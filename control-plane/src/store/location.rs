@@ -16,8 +16,10 @@ use sqlx::{
 use url::Url;
 
 const POSTGRES_CONNECTIONS: u32 = 8;
-/// The cache is in KiB, and fills only as far as the file is large.
-const SQLITE_SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY";
+/// The cache is in KiB, and fills only as far as the file is large. The log is folded in at 16 MiB: by then, many
+/// writes have replaced each other.
+const SQLITE_SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 4096";
 const PARAMETERS: [&str; 12] = [
     "sslmode",
     "sslrootcert",

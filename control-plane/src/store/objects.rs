@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row, SqlSafeStr, any::AnyRow};
 
 use super::{
     Query, Store,
-    bulk::{self, Bulk, last_of_each},
+    bulk::{self, last_of_each},
 };
 
 pub const MAX_LISTED: u32 = 1_000;
@@ -51,15 +51,6 @@ fn revision(row: AnyRow) -> sqlx::Result<Revision> {
     })
 }
 
-fn end_current(resources: &[(&str, &Option<ObjectKey>)], now_ms: i64) -> Vec<Query> {
-    let end = Bulk {
-        columns: "cluster, kind, namespace, name",
-        sql: "UPDATE revisions SET ended_ms = $1 WHERE id IN (SELECT revision FROM given AS g CROSS JOIN objects AS o
-            WHERE o.cluster = g.cluster AND o.kind = g.kind AND o.namespace = g.namespace AND o.name = g.name)",
-    };
-    end.queries(resources, |query| query.bind(now_ms), |query, (cluster, key)| of_key(query, cluster, key))
-}
-
 /// Deletes a resource, and puts that on record.
 pub(super) async fn delete(
     connection: &mut AnyConnection,
@@ -73,7 +64,9 @@ pub(super) async fn delete(
         SELECT $1, $2, $3, $4, uid, generation, created, slo, spec, digest, '', $5, $6, $6 FROM revisions WHERE id =
             (SELECT revision FROM objects WHERE cluster = $1 AND kind = $2 AND namespace = $3 AND name = $4)";
     on(cluster, key, record).bind(outcome).bind(now_ms).execute(&mut *connection).await?;
-    bulk::execute(connection, end_current(&[(cluster, &Some(key.clone()))], now_ms)).await?;
+    let end = "UPDATE revisions SET ended_ms = $5 WHERE id =
+        (SELECT revision FROM objects WHERE cluster = $1 AND kind = $2 AND namespace = $3 AND name = $4)";
+    on(cluster, key, end).bind(now_ms).execute(&mut *connection).await?;
     let unwire = "DELETE FROM wirings WHERE cluster = $1 AND kind = $2 AND namespace = $3 AND name = $4";
     on(cluster, key, unwire).execute(&mut *connection).await?;
     let delete = "DELETE FROM objects WHERE cluster = $1 AND kind = $2 AND namespace = $3 AND name = $4";
@@ -90,18 +83,20 @@ impl Store {
 
     /// Of different clusters, in one transaction.
     pub async fn commit(&self, commits: &[CommitRequest], now_ms: i64) -> anyhow::Result<()> {
-        let record = Bulk {
-            columns: "cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author",
-            sql: "INSERT INTO revisions
+        let end_current = self.bulk(
+            "cluster, kind, namespace, name",
+            "UPDATE revisions SET ended_ms = $1 WHERE id IN (SELECT revision FROM given AS g CROSS JOIN objects AS o
+                WHERE o.cluster = g.cluster AND o.kind = g.kind AND o.namespace = g.namespace AND o.name = g.name)",
+        );
+        let record = self.bulk("cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author", "INSERT INTO revisions
                     (cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author, outcome, time_ms)
-                SELECT given.*, 'Stored', $1 FROM given RETURNING id",
-        };
-        let make_current = Bulk {
-            columns: "recorded",
-            sql: "INSERT INTO objects (cluster, kind, namespace, name, revision)
+                SELECT given.*, 'Stored', $1 FROM given RETURNING id");
+        let make_current = self.bulk(
+            "recorded",
+            "INSERT INTO objects (cluster, kind, namespace, name, revision)
                 SELECT cluster, kind, namespace, name, id FROM given CROSS JOIN revisions WHERE id = recorded
                 ON CONFLICT (cluster, kind, namespace, name) DO UPDATE SET revision = excluded.revision",
-        };
+        );
         let row = |query, (cluster, object): &(&str, &Object)| {
             let query =
                 of_key(query, cluster, &object.key).bind(&object.uid).bind(object.generation).bind(object.created);
@@ -110,9 +105,9 @@ impl Store {
         let upserts = commits.iter().flat_map(|it| it.upserts.iter().map(|object| (it.cluster.as_str(), object)));
         let (upserts, mut ids) =
             (last_of_each(upserts, |(cluster, object)| (*cluster, &object.key)), Vec::<i64>::new());
-        let replaced = Vec::from_iter(upserts.iter().map(|(cluster, object)| (*cluster, &object.key)));
+        let key = |query, (cluster, object): &(&str, &Object)| of_key(query, cluster, &object.key);
         let mut transaction = self.begin().await?;
-        bulk::execute(&mut transaction, end_current(&replaced, now_ms)).await?;
+        bulk::execute(&mut transaction, end_current.queries(&upserts, |query| query.bind(now_ms), key)).await?;
         for query in record.queries(&upserts, |query| query.bind(now_ms), row) {
             for recorded in query.fetch_all(&mut *transaction).await? {
                 ids.push(recorded.try_get("id")?);
@@ -128,13 +123,13 @@ impl Store {
     }
 
     pub async fn record_outcomes(&self, outcomes: &[Outcome]) -> anyhow::Result<()> {
-        let update = Bulk {
-            columns: "cluster, kind, namespace, name, digest",
-            sql: "UPDATE revisions SET outcome = $1 WHERE id IN
+        let update = self.bulk(
+            "cluster, kind, namespace, name, digest",
+            "UPDATE revisions SET outcome = $1 WHERE id IN
                 (SELECT r.id FROM given AS g CROSS JOIN objects AS o CROSS JOIN revisions AS r
                 WHERE o.cluster = g.cluster AND o.kind = g.kind AND o.namespace = g.namespace AND o.name = g.name
                     AND r.id = o.revision AND r.digest = g.digest)",
-        };
+        );
         let row = |query, it: &Outcome| of_key(query, &it.cluster, &it.key).bind(&it.digest);
         let alike = outcomes.chunk_by(|a, b| a.outcome == b.outcome);
         let queries = alike.flat_map(|run| update.queries(run, |query| query.bind(&run[0].outcome), row)).collect();

@@ -4,7 +4,7 @@
 //! byte of kind, its seconds unless the kind implies them, and its value. Lengths and whole numbers are LEB128. A list
 //! of bounds and a group are spelt out where they first occur, and are an index from then on.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{Block, Cell};
 use crate::{Band, Buckets, Group, HOUR, Histogram, QUARTER_HOUR, Slice, Summary};
@@ -76,7 +76,7 @@ fn kind(slice: &Slice) -> u8 {
 
 struct Writer<'a> {
     bytes: Vec<u8>,
-    bounds: Vec<Vec<f64>>,
+    bounds: Vec<Cow<'a, [f64]>>,
     groups: Vec<&'a Group>,
 }
 
@@ -114,7 +114,7 @@ impl<'a> Writer<'a> {
             Slice::Histogram(Histogram { layouts, bands }) => {
                 self.whole((layouts.len() as u64) << 1 | u64::from(!bands.is_empty()));
                 for Buckets { bounds, cumulative } in layouts {
-                    self.bounds(bounds.clone());
+                    self.bounds(bounds.into());
                     let bases = [0.0].iter().chain(cumulative);
                     cumulative.iter().zip(bases).for_each(|(count, below)| self.number(*count, *below));
                 }
@@ -122,7 +122,7 @@ impl<'a> Writer<'a> {
                     self.whole(bands.len() as u64);
                 }
                 for Band { lower, upper, count } in bands {
-                    self.bounds(vec![*lower, *upper]);
+                    self.bounds(vec![*lower, *upper].into());
                     self.number(*count, 0.0);
                 }
             }
@@ -137,12 +137,12 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn bounds(&mut self, bounds: Vec<f64>) {
+    fn bounds(&mut self, bounds: Cow<'a, [f64]>) {
         let (index, is_new) = intern(&mut self.bounds, bounds.clone());
         self.whole(index as u64);
         if is_new {
             self.whole(bounds.len() as u64);
-            bounds.into_iter().for_each(|bound| self.number(bound, 0.0));
+            bounds.iter().for_each(|bound| self.number(*bound, 0.0));
         }
     }
 
@@ -239,7 +239,8 @@ impl Reader<'_> {
     }
 
     fn buckets(&mut self) -> Option<Buckets> {
-        let (bounds, mut cumulative) = (self.bounds()?, Vec::new());
+        let bounds = self.bounds()?;
+        let mut cumulative = Vec::with_capacity(bounds.len() + 1);
         for _ in 0..=bounds.len() {
             cumulative.push(self.number(cumulative.last().copied().unwrap_or_default())?);
         }

@@ -16,7 +16,8 @@ use crate::{
 /// A window up to this long is summed from the slices in memory, so it is exact on a grid of seconds too.
 const RECENT: Span = Span::minutes(10);
 
-#[derive(Clone, Debug)]
+/// Equal ones give the same budget.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     pub objective: Objective,
     pub meters: Vec<Meter>,

@@ -68,6 +68,12 @@ pub(super) enum Rule {
     },
 }
 
+impl PartialEq for Meter {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 impl Meter {
     /// One meter, or for a formula, one per measure in its order. None if the plan's value can't carry the goal.
     pub(super) fn all_of(plan: &Plan, Objective { value, goal, .. }: &Objective) -> Option<Vec<Self>> {
@@ -121,7 +127,7 @@ impl Meter {
                 sums.seconds = sums.seconds.max(*seconds);
             }
         }
-        sums.has_related_counts = sums.slices.values().any(|slice| slice.count().is_some());
+        sums.has_related_counts = sums.has_counts();
         let note = |is_so: bool, note: u8| if is_so { note } else { 0 };
         let (bad, total, notes) = match &self.rule {
             Rule::Events { bad, total } => {

@@ -16,6 +16,13 @@ pub(super) struct Instance {
     packed_json: Box<[u8]>,
 }
 
+impl Instance {
+    /// Whether these are figures of the plan that the cluster runs now.
+    pub fn is_of(&self, running: &BTreeMap<String, Digest>, cluster: &str) -> bool {
+        self.plan == running.get(cluster).copied()
+    }
+}
+
 pub(super) const UNKNOWN: (Health, f64) = (Health::NoData, f64::INFINITY);
 
 #[derive(Default)]

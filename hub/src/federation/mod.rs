@@ -179,6 +179,11 @@ impl Federation {
     }
 
     pub fn set_placements(&mut self, placements: Vec<Placement>, now_ms: i64) -> Touched {
+        self.set_placements_except(&Touched::new(), placements, now_ms)
+    }
+
+    /// What the list says of the `changing` SLOs may be out of date.
+    pub fn set_placements_except(&mut self, changing: &Touched, placements: Vec<Placement>, now_ms: i64) -> Touched {
         let mut running: BTreeMap<SloId, BTreeMap<_, _>> =
             self.slos.keys().map(|id| (id.clone(), BTreeMap::new())).collect();
         for Placement { slo, clusters, plan_digest } in placements {
@@ -190,7 +195,7 @@ impl Federation {
             self.slo_entry(&id);
             self.slo(&id)?.set_running(running, is_first, now_ms).then_some(id)
         };
-        running.into_iter().filter_map(differs).collect()
+        running.into_iter().filter(|(id, _)| !changing.contains(id)).filter_map(differs).collect()
     }
 
     /// None while there is nothing to say about the resource.

@@ -181,10 +181,7 @@ impl Slo {
 
     /// The figures of the plan that the cluster runs now.
     fn instance(&self, cluster: &str) -> Option<&Instance> {
-        self.instance_figures
-            .by_cluster
-            .get(cluster)
-            .filter(|instance| instance.plan == self.running.get(cluster).copied())
+        self.instance_figures.by_cluster.get(cluster).filter(|instance| instance.is_of(&self.running, cluster))
     }
 
     /// `plan` is None if the hub can't compile what runs.

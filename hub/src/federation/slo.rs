@@ -182,17 +182,18 @@ impl Slo {
     }
 
     pub fn has_figures_of_the_past(&self) -> bool {
-        !self.instance_figures.by_cluster.iter().all(|(cluster, it)| it.plan == self.running.get(cluster).copied())
-            || !self
-                .fleet_figures
-                .keys()
-                .all(|id| self.running.values().chain(self.views.values()).any(|used| used == id))
+        !self.instance_figures.by_cluster.iter().all(|(cluster, it)| it.is_of(&self.running, cluster))
+            || !self.fleet_figures.keys().all(|id| is_in_use(id, &self.running, &self.views))
     }
 
     /// Drops the figures of what no longer runs, so that they can't come back with it. Call it when no step is in
     /// flight: figures may arrive before the answer to the deployment that they are of.
     pub fn forget_figures_of_the_past(&mut self) {
-        self.instance_figures.by_cluster.retain(|cluster, it| it.plan == self.running.get(cluster).copied());
-        self.fleet_figures.retain(|id, _| self.running.values().chain(self.views.values()).any(|used| used == id));
+        self.instance_figures.by_cluster.retain(|cluster, it| it.is_of(&self.running, cluster));
+        self.fleet_figures.retain(|id, _| is_in_use(id, &self.running, &self.views));
     }
+}
+
+fn is_in_use(id: &Digest, running: &BTreeMap<String, Digest>, views: &BTreeMap<SourceId, Digest>) -> bool {
+    running.values().chain(views.values()).any(|used| used == id)
 }

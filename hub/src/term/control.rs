@@ -9,7 +9,7 @@ use neuralbudget_proto::{
     agent::v1::Commit,
     audit::v1::{HistoryRequest, Revision},
     batches,
-    common::v1::Wiring,
+    common::v1::{ObjectKey, StoredWiring, Wiring},
     control::v1::{control_plane_client::ControlPlaneClient, *},
 };
 use neuralbudget_runtime::{
@@ -22,11 +22,15 @@ use tonic::{Code, Response, Status, Streaming, transport::Channel};
 use crate::federation::Step;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Well within the time that an agent waits for its Welcome.
+const HINT_TIMEOUT: Duration = Duration::from_secs(5);
 /// It lists every member with its labels.
 const MAX_DESCRIPTION_BYTES: usize = 64 * 1024 * 1024;
 
 pub struct Control {
     client: ControlPlaneClient<Channel>,
+    /// A connection of its own, so that no call waits behind a fleet's counts and figures.
+    streams: ControlPlaneClient<Channel>,
     pub term: u64,
 }
 
@@ -38,10 +42,13 @@ async fn call<T>(request: impl Future<Output = Result<Response<T>, Status>>) -> 
 impl Control {
     /// It has no term yet, and so can change nothing.
     pub async fn connect(address: &Address, credentials: &Credentials) -> anyhow::Result<(Self, DescribeResponse)> {
-        let mut client = ControlPlaneClient::new(grpc::connect(address, credentials).await?)
-            .max_decoding_message_size(MAX_DESCRIPTION_BYTES);
+        let connect = async || {
+            let client = ControlPlaneClient::new(grpc::connect(address, credentials).await?);
+            anyhow::Ok(client.max_decoding_message_size(MAX_DESCRIPTION_BYTES))
+        };
+        let mut client = connect().await?;
         let description = call(client.describe(DescribeRequest { protocols: Some(PROTOCOLS) })).await?;
-        Ok((Self { client, term: 0 }, description))
+        Ok((Self { client, streams: connect().await?, term: 0 }, description))
     }
 
     pub async fn register(&mut self, after_term: u64) -> anyhow::Result<()> {
@@ -136,6 +143,14 @@ impl Control {
             .map(|_| ())
     }
 
+    /// It only saves the agent from sending them again, so it may leave out any, and does if the call fails.
+    pub async fn stored_wirings(&self, cluster: &str, keys: Vec<ObjectKey>) -> Vec<StoredWiring> {
+        let Some(keys) = batches(keys).into_iter().next().filter(|keys| !keys.is_empty()) else { return Vec::new() };
+        let (mut client, request) = (self.client.clone(), ListWiringsRequest { cluster: cluster.into(), keys });
+        let answer = tokio::time::timeout(HINT_TIMEOUT, client.list_wirings(request)).await.ok().and_then(Result::ok);
+        answer.and_then(|it| batches(it.into_inner().wirings).into_iter().next()).unwrap_or_default()
+    }
+
     pub async fn silence(&self, request: SilenceRequest) -> anyhow::Result<()> {
         call(self.client.clone().silence(SilenceRequest { term: self.term, ..request })).await.map(|_| ())
     }
@@ -152,7 +167,7 @@ impl Control {
     }
 
     pub async fn watch(&self) -> anyhow::Result<Streaming<SloReport>> {
-        call(self.client.clone().watch(WatchRequest {})).await
+        call(self.streams.clone().watch(WatchRequest {})).await
     }
 
     pub async fn relay(
@@ -160,6 +175,6 @@ impl Control {
         answers: impl Stream<Item = RelayResponse> + Send + 'static,
     ) -> anyhow::Result<Streaming<RelayRequest>> {
         let first = futures::stream::iter([RelayResponse { term: self.term, ..RelayResponse::default() }]);
-        call(self.client.clone().relay(first.chain(answers).boxed())).await
+        call(self.streams.clone().relay(first.chain(answers).boxed())).await
     }
 }

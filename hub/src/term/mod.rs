@@ -21,10 +21,10 @@ use neuralbudget_proto::{SILENT_HEARTBEATS, control::v1::SloId};
 use neuralbudget_runtime::{Backoff, Rush, WorkQueue};
 use parking_lot::Mutex;
 pub use presence::PresenceOptions;
-use tokio::{sync::RwLock, time::Instant};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::{connections::Connections, control::Control, membership::Roll};
+use self::{connections::Connections, control::Control, deploying::Stepping, membership::Roll};
 use crate::{
     federation::{Compiler, Custodian, Federation, Presentation, Touched},
     hub::Hub,
@@ -39,14 +39,16 @@ pub struct Term {
     pub control: Control,
     /// Of deployments, by namespace. Its new FederatedSLOs wait.
     pub rush: Rush<String>,
+    /// Of changes to the DAGs of one SLO. Its deployment waits.
+    rollouts: Rush<SloId>,
     heartbeat: Duration,
     compiler: Compiler,
     /// The SLOs that may need a step taken.
     touched: Arc<WorkQueue<SloId>>,
     /// Those of which any DAG may have news.
     to_broadcast: WorkQueue<SloId>,
-    /// Steps share it. The check for drift takes it alone, because a step in flight would look like drift.
-    stepping: RwLock<()>,
+    /// Locked before the federation.
+    stepping: Mutex<Stepping>,
     ended: CancellationToken,
     failure: Mutex<Option<anyhow::Error>>,
 }
@@ -106,9 +108,10 @@ async fn serve(hub: &Hub) -> anyhow::Result<Infallible> {
         heartbeat,
         compiler,
         rush: Rush::default(),
+        rollouts: Rush::lasting(deploying::ROLLOUT_PATIENCE),
         touched: Arc::default(),
         to_broadcast: WorkQueue::default(),
-        stepping: RwLock::default(),
+        stepping: Mutex::default(),
         ended: CancellationToken::new(),
         failure: Mutex::default(),
     });

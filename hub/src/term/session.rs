@@ -1,6 +1,6 @@
 //! The hub's side of one agent's stream.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, hash::BuildHasher, sync::Arc, time::Duration};
 
 use futures::{
     Stream, StreamExt,
@@ -18,11 +18,10 @@ use neuralbudget_proto::{
 };
 use neuralbudget_runtime::{VERSION, WorkQueue};
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::{
     Peer, Term,
@@ -101,12 +100,12 @@ fn reports(term: Arc<Term>, connection: Arc<Connection>) -> impl Stream<Item = H
             // The connection sends each report before the next is made. A fleet that reconnects would buffer them all.
             tokio::task::yield_now().await;
             let key = connection.due_reports.next().await;
-            let place = xxh3_64(&key.encode_to_vec());
+            let place = Xxh3DefaultBuilder.hash_one(&key);
             let before = sent.remove(&place);
             let Some(report) = term.federation.lock().report_as_merged(&connection.peer.claim.cluster, &key) else {
                 continue;
             };
-            let digest = xxh3_64(&report.encode_to_vec());
+            let digest = Xxh3DefaultBuilder.hash_one(&report);
             sent.insert(place, digest);
             if before != Some(digest) {
                 return Some((Body::Report(report).into(), (term, connection, sent)));
@@ -140,7 +139,10 @@ impl Session {
 
     async fn serve(&self, mut messages: Streaming<AgentMessage>) -> Result<Infallible, Status> {
         let Self { term, connection, id, .. } = self;
+        let keys = Vec::from_iter(term.federation.lock().state(id)?.all().map(|held| held.key.clone()));
+        let wirings = term.control.stored_wirings(&id.cluster, keys).await;
         self.reply(Body::Welcome(Welcome {
+            wirings,
             protocol: connection.peer.protocol,
             hub_version: VERSION.into(),
             digest: self.digest()?,
@@ -259,7 +261,9 @@ impl Session {
             return Err(reloading());
         }
         metrics::counter!("neuralbudget_hub_objects_received_total").increment(upserts.len() as u64);
-        term.touch(term.federation.lock().apply(cluster, upserts, &deletes));
+        let touched = term.federation.lock().apply(cluster, upserts, &deletes);
+        term.rollouts.note_arrivals(touched.iter().cloned());
+        term.touch(touched);
         // For a deleted object, this clears what was last reported.
         keys.into_iter().for_each(|key| self.connection.due_reports.add(key));
         self.touch_counts();
