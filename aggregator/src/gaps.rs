@@ -32,6 +32,11 @@ pub struct Gaps {
     overflowing: BTreeMap<String, i64>,
 }
 
+/// The name that the series of a histogram or summary share. A point is refused whole, at the first that is new.
+pub fn family(metric: &str) -> &str {
+    ["_bucket", "_count", "_sum"].iter().find_map(|suffix| metric.strip_suffix(suffix)).unwrap_or(metric)
+}
+
 impl Gaps {
     pub fn new(taking_ms: Option<i64>) -> Self {
         Self { taking_ms, ..Self::default() }

@@ -14,7 +14,7 @@ use super::{
     weight,
 };
 use crate::{
-    gaps::Gap,
+    gaps::{Gap, family},
     series::{self, Id},
     wire::Malformed,
 };
@@ -48,7 +48,10 @@ impl Room {
 
 impl Store {
     pub fn select(&self, selection: &Selection, now_ms: i64) -> Result<Vec<Series>, Unanswered> {
-        if let Some(gap) = self.gaps.lock().find(|metric| selection.metrics.contains(metric), now_ms) {
+        // A histogram's own name may end as one of its series does.
+        let are_kin = |a: &str, b: &str| family(a) == family(b) || a == family(b) || family(a) == b;
+        let is_asked = |refused: &String| selection.metrics.iter().any(|asked| are_kin(asked, refused));
+        if let Some(gap) = self.gaps.lock().find(is_asked, now_ms) {
             return Err(Unanswered::Partial(gap));
         }
         let times = selection.from_ms.max(now_ms - self.limits.retention_ms)..=selection.until_ms;

@@ -141,6 +141,21 @@ fn a_series_that_has_gone_quiet_gives_up_its_place_and_keeps_its_points() {
 }
 
 #[test]
+fn a_refused_bucket_spoils_the_reads_of_its_whole_histogram() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, mut key) = (open(&folder, Limits { max_series: 1, ..LIMITS }), Vec::new());
+    put(&store, NOW, &[(1, NOW, 1)]).unwrap();
+    series::begin(&mut key, b"wait_bucket", "", false);
+    let mut batch = Batch::new(&store, NOW);
+    let outcome = batch.add(&key, Point { time_ms: NOW, ..Point::default() });
+    batch.end_point(b"wait", outcome).unwrap();
+    batch.finish().unwrap();
+    let is_refused =
+        |metric: &str| store.select(&Selection { metrics: vec![metric.into()], ..Selection::default() }, NOW).is_err();
+    assert_eq!(["wait", "wait_count", "wait_sum", "waiters"].map(is_refused), [true, true, true, false]);
+}
+
+#[test]
 fn heirs_get_every_point_also_if_the_hand_over_is_repeated() {
     let folders = [(); 3].map(|()| tempfile::tempdir().unwrap());
     let [leaver, heirs @ ..] = folders.each_ref().map(|folder| open(folder, LIMITS));
