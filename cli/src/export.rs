@@ -49,6 +49,9 @@ fn manifest(dag: &Dag, options: &Options) -> Option<Value> {
         say(&format!("warning: {name} reads a MetricsAggregator, whose series no Prometheus has"));
         return None;
     }
+    if plan.shadow {
+        say(&format!("warning: {name} has `alerting: shadow`, so its rules would page where it doesn't"));
+    }
     let cluster_matcher = options.cluster_label.as_ref().map(|(label, value)| (label.as_str(), value.as_str()));
     let export = Export { plan, namespace, dag: name, labels: dag.labels(), cluster_matcher, gate: None };
     let rules = export.rules();

@@ -59,7 +59,16 @@ impl Export<'_> {
     /// Where the rules decide otherwise than the control plane.
     pub fn caveats(&self) -> impl Iterator<Item = &'static str> {
         let is_of_fleet = |objective: &Objective| objective.burn.enabled && objective.burn.scope == AlertScope::Fleet;
+        let has_mixed_holds = |objective: &Objective| {
+            let pages = || objective.tiers().filter(|tier| tier.action == Action::Page);
+            let labels = |tier| objective.burn.wording_of(tier).labels;
+            pages().any(|a| pages().any(|b| a.hold != b.hold && labels(a) == labels(b)))
+        };
         let all = [
+            (
+                self.plan.objectives.iter().any(has_mixed_holds),
+                "tiers with the same labels all take the shortest `for`",
+            ),
             (!self.plan.group_by.is_empty(), "the rules judge the whole, and not each group"),
             (!self.plan.exclusions.is_empty(), "the rules know no exclusions"),
             (

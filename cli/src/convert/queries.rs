@@ -116,6 +116,9 @@ impl Pair {
                 }
                 // Matching on labels would be lost in the sums.
                 (token::T_DIV, Some([part, total])) if binary.modifier.is_none() => {
+                    if is_part_good && bare(&binary.rhs, &["vector(1)"]) != bare(&binary.rhs, &[]) {
+                        source.assumed("time without events counted as an outage, and now counts as no data");
+                    }
                     return Self::new(&part, is_part_good, &total, source);
                 }
                 _ => break,

@@ -193,6 +193,16 @@ fn a_ratio_is_split_only_where_that_keeps_its_scale_and_its_fallback() {
 }
 
 #[test]
+fn a_total_that_made_silence_an_outage_gets_a_note() {
+    let has_note = |start: &str| {
+        let query = format!("{start}(sum(rate(a[5m])) or vector(0)) / (sum(rate(t[5m])) or vector(1))");
+        let slo = json!({"name": "b", "objective": 99, "sli": {"raw": {"error_ratio_query": query}}});
+        converted(&json!({"service": "a", "slos": [slo]}).to_string()).1.contains("counted as an outage")
+    };
+    assert_eq!(["1 - ", ""].map(has_note), [true, false]);
+}
+
+#[test]
 fn missing_data_still_alerts_where_it_did() {
     let absent = converted(PYRRA).0[1]["spec"]["nodes"][1]["config"]["query"].to_string();
     assert!(

@@ -132,3 +132,15 @@ async fn kubectl_completes_the_plugins_commands_and_flags() {
     has_all(&text, &["backtest\t", "mermaid"]);
     succeed("source <(kubectl nb completion bash); complete -p kubectl-nb").await;
 }
+
+#[tokio::test]
+async fn export_says_where_its_rules_would_page_otherwise() {
+    let tier = |long, hold| json!({"short": "5m", "long": long, "budget": 2, "for": hold});
+    let alerts = json!({"tiers": [tier("1h", "1m"), tier("6h", "15m")]});
+    let targets = json!([{"metric": "error_rate", "target": 99, "window": "30d", "burnAlerts": alerts}]);
+    let spec = with(with(errors_below(0.5), "/sloTargets", targets), "/alerting", json!("shadow"));
+    let path = file("shadow.json", manifest("SLODag", spec).to_string()).await;
+    let (code, text) = run(&format!("kubectl nb export -f {path}")).await;
+    assert_eq!(code, 0, "{text}");
+    has_all(&text, &["would page where it doesn't", "all take the shortest `for`"]);
+}
