@@ -83,6 +83,25 @@ async fn f7_a_dag_that_is_re_created_at_once_is_untouched_by_its_predecessor() {
 }
 
 #[tokio::test]
+async fn a_dag_that_starts_invalid_inherits_no_revision_of_its_predecessor() {
+    let (_lab, east) = Lab::single("heirloom").await;
+    east.apply("pay", errors_below(0.5)).await;
+    east.phase("pay", "Active").await;
+    let old = east.get("ConfigMap", "pay-compiled").await;
+    east.delete("pay").await;
+    east.gone("SLODag", "pay").await;
+    let orphan = json!({"metadata": {"labels": old["metadata"]["labels"]}, "data": old["data"]});
+    east.0.apply("ConfigMap", "pay-compiled", orphan).await.unwrap();
+
+    east.apply("pay", misspelt()).await;
+    east.phase("pay", "Error").await;
+    east.apply("pay", errors_below(0.4)).await;
+    let new = east.until("ConfigMap", "pay-compiled", |map| map["data"] != old["data"]).await;
+    let stored: Value = serde_json::from_str(new["data"]["revisions.json"].as_str().unwrap()).unwrap();
+    assert_eq!(stored["revisions"].as_array().unwrap().len(), 1, "{stored:#}");
+}
+
+#[tokio::test]
 async fn s11_an_invalid_edit_is_its_own_error_and_its_last_good_plan_runs_on() {
     let (lab, east) = Lab::single("invalid").await;
     east.apply("other", errors_below(0.5)).await;

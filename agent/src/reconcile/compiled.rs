@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::{Resource as _, ResourceExt};
+use kube::ResourceExt;
 use neuralbudget_crds::{
     SLODag, condition, names,
     revisions::{REVISIONS_KEY, Revision, Revisions},
@@ -79,14 +79,7 @@ pub fn render(
         (names::MANAGED_BY_LABEL.into(), names::MANAGED_BY.into()),
         (names::DAG_LABEL.into(), names::label_value(&key.name)),
     ]);
-    config_map.metadata.owner_references = Some(vec![OwnerReference {
-        api_version: SLODag::api_version(&()).into(),
-        kind: key.kind.clone(),
-        name: key.name.clone(),
-        uid: object.uid.clone(),
-        controller: Some(true),
-        block_owner_deletion: None,
-    }]);
+    config_map.metadata.owner_references = Some(vec![super::controller::<SLODag>(&key.name, &object.uid)]);
     config_map.data = Some(BTreeMap::from([(PLAN_KEY.into(), plan), (REVISIONS_KEY.into(), text)]));
     Ok(config_map)
 }

@@ -54,7 +54,7 @@ impl Turn {
         Ok(())
     }
 
-    /// Returns the ConfigMap as it is now, blank if there is none, and whether it had to be written.
+    /// Returns the ConfigMap as it is now, blank if this DAG has none, and whether it had to be written.
     async fn write_config_map(&self) -> anyhow::Result<(ConfigMap, bool)> {
         let (api, name) = self.config_maps();
         let resource = &self.entry.resource;
@@ -76,7 +76,7 @@ impl Turn {
         let own = existing.as_ref().filter(|_| owner == Some(Owner::ThisDag));
         let is_recovered = resource.invalid.is_some() && own.is_some_and(|own| self.recover_from(own));
         let Some(object) = resource.last_valid.as_ref().filter(|_| !is_recovered) else {
-            return Ok((existing.unwrap_or_default(), false));
+            return Ok((own.cloned().unwrap_or_default(), false));
         };
         let revisions = own.and_then(Revisions::of).unwrap_or_default();
         let wanted = render(object, existing.as_ref(), revisions, Timestamp::now())?;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kube::{
-    Api, Resource as _, ResourceExt,
+    Api, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Preconditions},
 };
 use neuralbudget_alerts::rules::{self, Export};
@@ -15,10 +15,9 @@ use neuralbudget_runtime::kubernetes::{call, post_params};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Turn, Verdict};
+use super::{Turn, Verdict, controller, monitoring::GROUP};
 use crate::{meaning::DagMeaning, state::KeptFallback};
 
-const GROUP: &str = "monitoring.coreos.com";
 const KIND: &str = "PrometheusRule";
 /// It is not watched, so a change by someone else is undone within this time.
 const LOOK_INTERVAL: Duration = Duration::from_secs(300);
@@ -154,7 +153,7 @@ impl Turn {
         let mut labels = Labels::from_iter(self.tools.fallback.fallback_rule_labels.clone());
         labels.insert(names::MANAGED_BY_LABEL.into(), names::MANAGED_BY.into());
         let mut manifest: Value = export.manifest(&name, labels, &found);
-        manifest["metadata"]["ownerReferences"] = json!([{"apiVersion": SLODag::api_version(&()), "kind": key.kind, "name": key.name, "uid": self.uid(), "controller": true}]);
+        manifest["metadata"]["ownerReferences"] = json!([controller::<SLODag>(&key.name, self.uid())]);
         Ok((Some(serde_json::from_value(manifest)?).filter(|_| !found.rules.is_empty()), verdict))
     }
 
@@ -171,19 +170,6 @@ impl Turn {
     fn owns(&self, rule: &DynamicObject) -> bool {
         let has = |label: &str, value: &str| rule.labels().get(label).is_some_and(|found| found == value);
         has(names::MANAGED_BY_LABEL, names::MANAGED_BY) && has(names::DAG_LABEL, &names::label_value(&self.key.name))
-    }
-
-    pub(super) async fn has_monitoring_kind(&self, kind: &str) -> anyhow::Result<bool> {
-        let mut known = self.tools.monitoring_kinds.lock().await;
-        if known.as_ref().is_none_or(|(time, _)| time.elapsed() >= self.next_look(true)) {
-            let kinds = match call(self.client.list_api_group_resources(&format!("{GROUP}/v1"))).await {
-                Ok(list) => list.resources.into_iter().map(|resource| resource.kind).collect(),
-                Err(failure) if failure.is_not_found() => Vec::new(),
-                Err(failure) => known.take().map(|(_, kinds)| kinds).with_context(|| failure.to_string())?,
-            };
-            *known = Some((Instant::now(), kinds));
-        }
-        Ok(known.iter().flat_map(|(_, kinds)| kinds).any(|known| known == kind))
     }
 
     fn rules(&self) -> (Api<DynamicObject>, String) {

@@ -9,6 +9,7 @@ mod dag;
 mod events;
 mod fallback;
 mod finalizer;
+mod monitoring;
 mod policy;
 mod recompute;
 mod status;
@@ -17,6 +18,7 @@ mod wiring;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client, api::DynamicObject};
 use neuralbudget_crds::condition::Progress;
 use neuralbudget_proto::{MAX_OBJECTS_PER_CLUSTER, agent::v1::DagReport, common::v1::ObjectKey};
@@ -46,6 +48,17 @@ const CONCURRENT_RESOURCES: usize = 16;
 const LINK_WAIT: Duration = Duration::from_secs(2);
 /// For the counts and times of a policy or a channel. Each write wakes every watcher.
 const FIGURES_INTERVAL: Duration = Duration::from_secs(60);
+
+fn controller<K: kube::Resource<DynamicType = ()>>(name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: K::api_version(&()).into(),
+        kind: K::kind(&()).into(),
+        name: name.into(),
+        uid: uid.into(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    }
+}
 
 /// What all turns use.
 pub struct Tools {

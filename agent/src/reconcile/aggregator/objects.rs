@@ -1,7 +1,7 @@
 //! Writes an aggregator's objects. Someone else's is never touched.
 
 use kube::{
-    Api, Resource as _, ResourceExt,
+    Api, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Preconditions},
 };
 use neuralbudget_crds::MetricsAggregator;
@@ -37,8 +37,8 @@ impl Turn {
 
     /// A replacement undoes additions too, and the API server stores nothing if it changes nothing.
     async fn keep_object(&self, names: &Names, mut wanted: Value) -> Result<(), Setback> {
-        wanted["metadata"]["ownerReferences"] = json!([{"apiVersion": MetricsAggregator::api_version(&()),
-            "kind": self.key.kind, "name": self.key.name, "uid": self.uid(), "controller": true}]);
+        wanted["metadata"]["ownerReferences"] =
+            json!([crate::reconcile::controller::<MetricsAggregator>(&self.key.name, self.uid())]);
         let object: DynamicObject = serde_json::from_value(wanted.clone()).map_err(passing)?;
         let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).map_err(passing)?;
         let api = Api::namespaced_with(self.client.clone(), &self.key.namespace, &ApiResource::from_gvk(&kind));
