@@ -7,6 +7,7 @@ use neuralbudget_dag::{
     spec::{CLUSTER_KEY, is_object_name},
 };
 use parking_lot::Mutex;
+use serde::Deserialize;
 
 /// Of the plans that are remembered, as JSON.
 const MAX_BYTES: usize = 4 * 1024 * 1024;
@@ -28,18 +29,15 @@ struct Remembered {
 
 impl Compiler {
     pub(super) fn compile(&self, spec_json: &str) -> Result<Compiled, Problems> {
-        let mut spec = parse_spec(spec_json)?;
         // Overlays differ in this name, and no plan depends on it.
-        if let Some(cluster) = spec.selector.get_mut(CLUSTER_KEY).filter(|cluster| is_object_name(cluster)) {
-            *cluster = "any".into();
-        }
-        let Ok(key) = serde_json::to_vec(&spec).map(|json| Digest::of(&[&json])) else {
-            return compile(&spec).map(Into::into);
+        let key = match around_target(spec_json) {
+            Some([before, after]) => Digest::of(&[before, after]),
+            None => Digest::of(&[spec_json.as_bytes()]),
         };
         if let Some(known) = self.0.lock().by_spec.get(&key) {
             return Ok(known.clone());
         }
-        let compiled = Compiled::from(compile(&spec)?);
+        let compiled = Compiled::from(compile(&parse_spec(spec_json)?)?);
         let (size, mut remembered) = (compiled.plan.to_json().len(), self.0.lock());
         if remembered.bytes + size > MAX_BYTES {
             *remembered = Remembered::default();
@@ -48,6 +46,20 @@ impl Compiler {
         remembered.by_spec.insert(key, compiled.clone());
         Ok(compiled)
     }
+}
+
+/// The text on both sides of a valid target cluster. Finding it takes a fraction of parsing the spec.
+fn around_target(spec_json: &str) -> Option<[&[u8]; 2]> {
+    #[derive(Deserialize)]
+    struct Aim<'a> {
+        #[serde(borrow)]
+        selector: BTreeMap<&'a str, &'a str>,
+    }
+    let aim: Aim<'_> = serde_json::from_str(spec_json).ok()?;
+    let cluster = aim.selector.get(CLUSTER_KEY).filter(|cluster| is_object_name(cluster))?;
+    let start = cluster.as_ptr().addr().checked_sub(spec_json.as_ptr().addr())?;
+    let (before, rest) = spec_json.as_bytes().split_at_checked(start)?;
+    Some([before, rest.get(cluster.len()..)?])
 }
 
 impl From<Plan> for Compiled {
@@ -73,6 +85,8 @@ mod tests {
         let plan = |target, label| compiler.compile(&spec(target, label)).map(|compiled| compiled.plan);
         assert!(Arc::ptr_eq(&plan("a", "a").unwrap(), &plan("b", "a").unwrap()));
         assert_eq!(*plan("b", "b").unwrap(), compile(&parse_spec(&spec("b", "b")).unwrap()).unwrap());
-        assert!(plan("No Name", "a").is_err());
+        assert!(plan("No Name", "a").is_err() && plan("", "a").is_err());
+        let escaped = compiler.compile(&spec("b", "b").replacen("\"b\"", "\"\\u0062\"", 2)).unwrap();
+        assert_eq!(escaped.plan, plan("b", "b").unwrap());
     }
 }
