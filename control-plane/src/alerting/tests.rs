@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use super::*;
 use crate::slo::tests::rig::{DAY, NOW, Rig, Source, availability, traffic};
 
-/// One cluster, whose DAG has a Slack and a PagerDuty channel.
+/// Each cluster's DAG has a Slack and a PagerDuty channel.
 struct Night {
     rig: Rig,
+    clusters: Vec<String>,
     desk: Desk,
     judged: Judged,
     wiring: Option<Held>,
@@ -35,7 +36,14 @@ impl Night {
             wiring.channels.insert(Owner::Dag.full_name(kind.as_str()), channel);
         }
         let wiring = Some(Held { digest: Digest::default(), wiring: wiring.into() });
-        Self { rig, desk: Desk::new(Identity::default()), judged: Judged::new(), wiring, sent: Vec::new() }
+        Self {
+            rig,
+            clusters: vec!["a".into()],
+            desk: Desk::new(Identity::default()),
+            judged: Judged::new(),
+            wiring,
+            sent: Vec::new(),
+        }
     }
 
     fn pass(&mut self, minutes: i64) {
@@ -46,12 +54,18 @@ impl Night {
         }
     }
 
-    fn decide(&mut self) {
-        let (clusters, now_ms) = (["a".to_owned()], self.rig.now_ms());
-        let dag = Dag { cluster: &clusters[0], runs_in: &clusters, wiring: self.wiring.clone() };
-        let Self { rig, desk, judged, .. } = self;
-        Session { slo: &rig.slo, desk, judged, defaults: Timing::DEFAULT, now_ms }.judge(&[dag]);
+    fn judge(&mut self) {
+        let Self { rig, desk, judged, clusters, wiring, .. } = self;
+        let dags = clusters.chunks(1).map(|own| Dag { cluster: &own[0], runs_in: own, wiring: wiring.clone() });
+        let (dags, now_ms) = (Vec::from_iter(dags), rig.now_ms());
+        Session { slo: &rig.slo, desk, judged, defaults: Timing::DEFAULT, now_ms }.judge(&dags);
         desk.advance(now_ms + 30_000);
+    }
+
+    fn decide(&mut self) {
+        self.judge();
+        let Self { rig, desk, .. } = self;
+        let now_ms = rig.now_ms();
         let letters: Vec<_> = desk.letters(now_ms).map(|it| (it.group, it.kind, it.notices[0].clone())).collect();
         for (group, kind, notice) in letters {
             desk.mark_delivered(&group, &notice.id);
@@ -71,7 +85,7 @@ impl Night {
     }
 
     fn states(&self) -> Vec<AlertState> {
-        let shown = self.desk.overview(self.rig.now_ms()).of(&[&"a".to_owned()]).unwrap_or_default();
+        let shown = self.desk.overview(self.rig.now_ms()).of(&Vec::from_iter(&self.clusters)).unwrap_or_default();
         shown.items.iter().map(|alert| alert.state).collect()
     }
 }
@@ -112,6 +126,42 @@ fn a3_an_outage_that_trips_every_tier_is_one_page_and_only_then_a_ticket() {
         alert.budget.as_deref().unwrap(),
         "the 30d budget of up burned 100 times too fast in the last 5m, and has 97.9% left, for about 1d23h"
     );
+}
+
+#[test]
+fn a_page_that_cannot_be_delivered_does_not_suppress_its_ticket() {
+    let mut night = Night::new(&availability(99.9, "30d"), outage(100.0, 0..60));
+    night.pass(8);
+    night.rig.minute += 1;
+    night.rig.evaluate("a");
+    night.judge();
+    let pages = night.desk.letters(night.rig.now_ms()).map(|letter| letter.group).collect();
+    night.pass(50);
+    assert_eq!(night.states(), [Firing, Suppressed]);
+    night.desk.set_failing(pages);
+    assert_eq!(night.states(), [Firing, Firing]);
+}
+
+#[test]
+fn a_stricter_dag_in_shadow_pages_nobody_through_a_live_one_and_holds_no_page_back() {
+    for (errors, is_paged) in [(30.0, false), (300.0, true)] {
+        for [live, shadow] in [["a", "b"], ["b", "a"]] {
+            let spec = |percent, alerting| {
+                let tier = json!({"short": "2m", "long": "20m", "budget": percent});
+                let mut spec = with_burn(availability(99.9, "7d"), json!({"scope": "fleet", "tiers": [tier]}));
+                spec["alerting"] = json!(alerting);
+                spec
+            };
+            let mut rig = Rig::new(outage(errors, -60..DAY));
+            rig.run(live, &spec(20, "live"));
+            rig.run(shadow, &spec(1, "shadow"));
+            let mut night = Night::of(rig);
+            night.clusters.push("b".into());
+            night.decide();
+            assert_eq!(night.told(ChannelKind::Pagerduty).len(), usize::from(is_paged), "{errors} in {live}");
+            assert_eq!(night.states().contains(&Firing), is_paged, "{errors} in {live}");
+        }
+    }
 }
 
 #[test]

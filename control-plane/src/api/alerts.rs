@@ -55,8 +55,7 @@ pub(super) async fn of_slo(
     Path((fleet, namespace, name)): SloPath,
     Parameters(filter): Parameters<Filter>,
 ) -> Answer<FiringList> {
-    let limit = filter.limit.unwrap_or(100);
-    Refusal::unless((1..=MAX_LISTED).contains(&limit), format!("limit must be from 1 to {MAX_LISTED}"))?;
+    let limit = Refusal::check_limit(filter.limit, MAX_LISTED)?;
     let before = filter
         .after
         .as_ref()

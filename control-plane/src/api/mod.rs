@@ -112,6 +112,12 @@ impl Refusal {
     fn unless(is_fine: bool, complaint: impl Into<String>) -> Result<(), Self> {
         if is_fine { Ok(()) } else { Err(Self(StatusCode::BAD_REQUEST, complaint.into())) }
     }
+
+    /// Returns the size of a page.
+    fn check_limit<N: Copy + From<u8> + PartialOrd + std::fmt::Display>(asked: Option<N>, most: N) -> Result<N, Self> {
+        let limit = asked.unwrap_or(100.into());
+        Self::unless((1.into()..=most).contains(&limit), format!("limit must be from 1 to {most}")).map(|()| limit)
+    }
 }
 
 impl From<anyhow::Error> for Refusal {

@@ -80,8 +80,7 @@ impl From<wire::Revision> for Revision {
 
 pub(super) async fn list(State(api): State<Arc<Api>>, Parameters(filter): Parameters<Filter>) -> Answer<RevisionList> {
     let with_specs = filter.specs.unwrap_or(false);
-    let limit = filter.limit.unwrap_or(100);
-    Refusal::unless((1..=MAX_LISTED).contains(&limit), format!("limit must be from 1 to {MAX_LISTED}"))?;
+    let limit = Refusal::check_limit(filter.limit, MAX_LISTED)?;
     Refusal::unless(filter.before.is_none_or(|before| before >= 1), "before must be at least 1")?;
     let request = HistoryRequest {
         kind: filter.kind.unwrap_or_default(),

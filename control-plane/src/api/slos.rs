@@ -130,8 +130,7 @@ fn summarise(SloId { fleet, namespace, name }: SloId, slo: &Slo) -> SloSummary {
 }
 
 pub(super) async fn list(State(api): State<Arc<Api>>, Parameters(filter): Parameters<Filter>) -> Answer<SloList> {
-    let limit = filter.limit.unwrap_or(100);
-    Refusal::unless((1..=MAX_LISTED).contains(&limit), format!("limit must be from 1 to {MAX_LISTED}"))?;
+    let limit = Refusal::check_limit(filter.limit, MAX_LISTED)?;
     let is_wanted = |id: &SloId| {
         filter.fleet.iter().all(|fleet| *fleet == id.fleet)
             && filter.namespace.iter().all(|namespace| *namespace == id.namespace)

@@ -41,7 +41,8 @@ const RETAIN: &str =
         grace_end = CASE WHEN $7 = 0 AND $6 < old.kept_minutes THEN $8 ELSE old.grace_end END";
 const KEEP_FOR_OTHERS: &str = "UPDATE histories SET kept_minutes = most.minutes
     FROM (SELECT max(kept_minutes) AS minutes FROM deployments WHERE fleet = $1 AND namespace = $2 AND slo = $3) AS most
-    WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND kept_minutes < most.minutes";
+    WHERE fleet = $1 AND namespace = $2 AND slo = $3 AND cluster IN (SELECT name FROM given)
+        AND kept_minutes < most.minutes";
 
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -99,7 +100,7 @@ impl Store {
         }
         if !plan.keep_history {
             // Its cut has no grace, so a sweep that is under way would take what another cluster's window reads.
-            queries.push(on(slo, KEEP_FOR_OTHERS));
+            add(KEEP_FOR_OTHERS, &|query| query);
         }
         let _catalogue = self.0.catalogue.lock().await;
         self.execute_all(queries).await

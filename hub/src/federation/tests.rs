@@ -237,6 +237,15 @@ fn an_unclaimed_deployment_is_collected_only_when_all_who_could_claim_it_have_sy
 }
 
 #[test]
+fn a_list_from_before_a_step_is_no_drift() {
+    let mut federation = federation(&[("a", dag("pay", 1, "m", json!({})))]);
+    assert!(federation.set_placements_except(&[id("prod")].into(), Vec::new(), 0).is_empty());
+    assert_eq!(running(&mut federation, "prod"), ["a"]);
+    assert_eq!(federation.set_placements(Vec::new(), 0), [id("prod")].into());
+    assert!(running(&mut federation, "prod").is_empty());
+}
+
+#[test]
 fn f9_only_the_newest_stream_of_the_newest_leader_counts() {
     let mut federation = federation(&[]);
     let leader = |term| Leader { lease: "lease".into(), term };

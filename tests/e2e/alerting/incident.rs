@@ -73,6 +73,26 @@ async fn three_clusters_make_one_message_and_one_incident_and_no_credential_leav
 }
 
 #[tokio::test]
+async fn a_new_stream_brings_only_the_wirings_that_changed() {
+    let lab = start("rewire", "0s").await;
+    let mut east = lab.join_alerting(EAST, Vec::new()).await;
+    east.apply("same", lab.plain_dag()).await;
+    east.apply("pay", lab.dag_naming(&["late"])).await;
+    lab.set_errors(0.5);
+    east.alert("pay", "Unrouted").await;
+    east.round_trip().await;
+
+    east.agent.kill();
+    east.put("NotificationChannel", "late", json!({"type": "slack", "config": {"webhookUrlRef": "oncall"}})).await;
+    let hub_bound = crate::wiretap::tap(&lab, &mut east).await;
+    lab.slack_says("Firing").await;
+    east.round_trip().await;
+    let heard = hub_bound.lock().clone();
+    let is_wired = |name| heard.lines().any(|it| it.contains("Wire(") && it.contains(&format!("name: \"{name}\"")));
+    assert_eq!(["pay", "same"].map(is_wired), [true, false]);
+}
+
+#[tokio::test]
 async fn another_agent_delivers_when_the_first_is_killed() {
     let lab = start("courier", "10s").await;
     let mut members = lab.three_members().await;

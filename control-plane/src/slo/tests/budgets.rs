@@ -289,3 +289,18 @@ fn a_burndown_falls_when_the_errors_were_and_names_who_had_them() {
     let own = rig.slo.burndowns(Some(&"a".into())).remove(0);
     assert_eq!([&own.points, &fleet.spenders[0].points].map(|it| it.last().unwrap().budget_remaining), [50.0; 2]);
 }
+
+#[test]
+fn plans_that_share_a_survey_each_keep_their_own_budget() {
+    let mut rig = Rig::running(&availability(99.0, "7d"), traffic(|age| Some((f64::from(age > 2 * DAY), 1_000.0))));
+    rig.run("b", &availability(99.9, "7d"));
+    rig.run("c", &availability(99.9, "1d"));
+    let mut shared = rig.slo.survey_fleet().unwrap();
+    let figures = ["a", "b", "c"].map(|cluster| {
+        let deployed = rig.slo.deployed(cluster).unwrap();
+        let figures = describe(&shared.assess(deployed));
+        assert_eq!(figures, describe(&rig.slo.survey_fleet().unwrap().assess(deployed)));
+        figures.objectives
+    });
+    assert!(figures[0] != figures[1] && figures[1] != figures[2]);
+}

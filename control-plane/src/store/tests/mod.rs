@@ -67,6 +67,7 @@ on_both![
     history_outlives_its_deployment_until_it_expires,
     a_cut_in_retention_deletes_nothing_until_its_grace_has_ended,
     a_longer_window_keeps_the_counts_of_the_whole_slo,
+    a_short_window_that_keeps_no_history_takes_nothing_from_a_sweep_under_way,
     a_doubted_span_and_another_source_are_read_again,
     a_damaged_block_is_a_gap_and_a_newer_one_is_an_error,
     only_edits_of_the_leaves_enter_the_lineage,
@@ -220,6 +221,15 @@ async fn a_longer_window_keeps_the_counts_of_the_whole_slo(place: Place) {
     deploy(&store, &rate_plan(true), "c", 9_000, 0).await;
     expire(&store, 5_000).await;
     assert_eq!([held(&store, "a").await.len(), held(&store, "b").await.len()], [2, 2]);
+}
+
+async fn a_short_window_that_keeps_no_history_takes_nothing_from_a_sweep_under_way(place: Place) {
+    let store = with_counts(&place).await;
+    store.spread_retention().await.unwrap();
+    let found = store.expired(1_300).await.unwrap();
+    deploy(&store, &rate_plan(false), "b", 1, 0).await;
+    store.expire(&found, 1_300).await.unwrap();
+    assert_eq!(held(&store, "b").await, [(20, Slice::Count(1.0), true)]);
 }
 
 async fn a_doubted_span_and_another_source_are_read_again(place: Place) {
