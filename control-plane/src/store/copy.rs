@@ -10,7 +10,7 @@ use super::{
 };
 
 /// All but `leader`, each after those that it refers to.
-pub(super) const TABLES: [&str; 12] = [
+pub(super) const TABLES: [&str; 13] = [
     "settings",
     "members",
     "revisions",
@@ -23,12 +23,15 @@ pub(super) const TABLES: [&str; 12] = [
     "wirings",
     "desks",
     "alerts",
+    "outcomes",
 ];
+/// How many of those each schema version has, from version 1.
+const TABLE_COUNTS: [usize; MIGRATIONS.len()] = [9, 12, 13];
 const NUMBERED: [&str; 2] = ["revisions", "histories"];
 const ROWS_AT_ONCE: usize = 200;
 
-/// Copies one moment of `from`, which may be in use, to an empty database. That gets all of it or nothing. Returns the
-/// number of rows.
+/// Copies one moment of `from`, which may be in use, to an empty database. That gets all of it or nothing, in this
+/// release's schema. Returns the number of rows.
 pub async fn copy(from: &Location, to: &Location) -> anyhow::Result<u64> {
     let (unreadable, unwritable) =
         (format!("can't read the database {from}"), format!("can't write the database {to}"));
@@ -38,10 +41,9 @@ pub async fn copy(from: &Location, to: &Location) -> anyhow::Result<u64> {
     let mut snapshot = source.begin_with(begin).await.context(unreadable.clone())?;
     let version = schema::usable_version(&mut snapshot, from.dialect()).await.context(unreadable.clone())?;
     ensure!(version > 0, "the database {from} is empty");
-    ensure!(
-        version == MIGRATIONS.len(),
-        "the database {from} has schema version {version}; copy it with its own release"
-    );
+    let count = TABLE_COUNTS.get(version - 1);
+    let tables = &TABLES[..*count
+        .with_context(|| format!("the database {from} has schema version {version}; copy it with its own release"))?];
 
     let _lock = to.file().map(schema::lock).transpose().context(unwritable.clone())?;
     let target = to.pool(true).context(unwritable.clone())?;
@@ -50,13 +52,15 @@ pub async fn copy(from: &Location, to: &Location) -> anyhow::Result<u64> {
     ensure!(found == 0, "the database {to} is not empty, and nothing is ever overwritten");
     sqlx::raw_sql("DELETE FROM settings").execute(&mut *transaction).await?;
     let mut copied = 0;
-    for table in TABLES {
+    for table in tables {
         let mut batches =
             sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(&mut *snapshot).try_chunks(ROWS_AT_ONCE);
         while let Some(rows) = batches.try_next().await.map_err(|error| error.1).context(unreadable.clone())? {
             copied += insert(&mut transaction, table, &rows).await.context(unwritable.clone())?;
         }
     }
+    let upgrade = sqlx::query("UPDATE settings SET schema_version = $1").bind(MIGRATIONS.len() as i64);
+    upgrade.execute(&mut *transaction).await?;
     for table in NUMBERED.into_iter().filter(|_| to.dialect() == Dialect::Postgres) {
         let go_on = format!("SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}");
         sqlx::raw_sql(AssertSqlSafe(go_on)).execute(&mut *transaction).await?;

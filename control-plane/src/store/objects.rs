@@ -76,7 +76,10 @@ pub(super) async fn delete(
 impl Store {
     /// A page of the current revisions, by id. An empty one is the last.
     pub async fn objects(&self, after_id: i64) -> anyhow::Result<Vec<Revision>> {
-        let select = "SELECT * FROM revisions
+        let select =
+            "SELECT id, time_ms, cluster, kind, namespace, name, uid, generation, created, slo, digest, author, spec,
+                coalesce(outcomes.outcome, revisions.outcome) AS outcome
+            FROM revisions LEFT JOIN outcomes ON outcomes.revision = id
             WHERE id IN (SELECT revision FROM objects WHERE revision > $1 ORDER BY revision LIMIT $2) ORDER BY id";
         Ok(sqlx::query(select).bind(after_id).bind(LOADED_AT_ONCE).try_map(revision).fetch_all(&self.pool()).await?)
     }
@@ -125,10 +128,11 @@ impl Store {
     pub async fn record_outcomes(&self, outcomes: &[Outcome]) -> anyhow::Result<()> {
         let update = self.bulk(
             "cluster, kind, namespace, name, digest",
-            "UPDATE revisions SET outcome = $1 WHERE id IN
-                (SELECT r.id FROM given AS g CROSS JOIN objects AS o CROSS JOIN revisions AS r
+            "INSERT INTO outcomes (revision, outcome)
+                SELECT DISTINCT r.id, $1 FROM given AS g CROSS JOIN objects AS o CROSS JOIN revisions AS r
                 WHERE o.cluster = g.cluster AND o.kind = g.kind AND o.namespace = g.namespace AND o.name = g.name
-                    AND r.id = o.revision AND r.digest = g.digest)",
+                    AND r.id = o.revision AND r.digest = g.digest
+                ON CONFLICT (revision) DO UPDATE SET outcome = excluded.outcome",
         );
         let row = |query, it: &Outcome| of_key(query, &it.cluster, &it.key).bind(&it.digest);
         let alike = outcomes.chunk_by(|a, b| a.outcome == b.outcome);
@@ -144,9 +148,9 @@ impl Store {
             "(name = $4 OR slo = $4 OR replace(name || '/', '-' || cluster || '/', '') = $4)"
         };
         let select = format!(
-            "SELECT id, time_ms, cluster, kind, namespace, name, uid, generation, created, slo, digest, author, outcome,
-                CASE WHEN $5 = 1 THEN spec ELSE '' END AS spec
-            FROM revisions
+            "SELECT id, time_ms, cluster, kind, namespace, name, uid, generation, created, slo, digest, author,
+                coalesce(outcomes.outcome, revisions.outcome) AS outcome, CASE WHEN $5 = 1 THEN spec ELSE '' END AS spec
+            FROM revisions LEFT JOIN outcomes ON outcomes.revision = id
             WHERE {named} AND $1 IN ('', cluster) AND $2 IN ('', kind) AND $3 IN ('', namespace) AND ($6 = 0 OR id <= $6)
             ORDER BY id DESC LIMIT $7"
         );

@@ -12,8 +12,11 @@ const APPLICATION_ID: i64 = 0x4E42_4350;
 
 /// Entry `n` takes the schema from version `n` to `n + 1`. A released entry never changes, and an entry only adds, so
 /// that the release before can still use the database. One that it can't live with also raises `oldest_reader`.
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")];
+pub(super) const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/1.sql"),
+    include_str!("../../migrations/2.sql"),
+    include_str!("../../migrations/3.sql"),
+];
 
 /// The lock is released when the file is dropped or the process ends.
 pub(super) fn lock(database: &Path) -> anyhow::Result<File> {

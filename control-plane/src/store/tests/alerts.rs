@@ -28,7 +28,7 @@ async fn spells(store: &Store, before: (i64, &str)) -> Vec<(i64, Option<i64>)> {
     found.iter().map(|(alert, _)| (alert.fired_ms.unwrap(), alert.ending.map(|ending| ending.at_ms))).collect()
 }
 
-on_both![each_lasts_as_long_as_it_is_needed, a_store_from_before_alerts_is_migrated_whole];
+on_both![each_lasts_as_long_as_it_is_needed];
 
 async fn each_lasts_as_long_as_it_is_needed(place: Place) {
     let store = lead(&place.location).await;
@@ -46,15 +46,4 @@ async fn each_lasts_as_long_as_it_is_needed(place: Place) {
         CommitRequest { cluster: "a".into(), deletes: vec![ObjectKey::default()], ..CommitRequest::default() };
     store.commit(&[deletion], 5).await.unwrap();
     assert!(store.wirings().await.unwrap().is_empty());
-}
-
-async fn a_store_from_before_alerts_is_migrated_whole(place: Place) {
-    let store = with_counts(&place).await;
-    let before = dump(&store).await;
-    sql(&store, "DROP TABLE wirings; DROP TABLE desks; DROP TABLE alerts; UPDATE settings SET schema_version = 1")
-        .await;
-    leave(store).await;
-    let store = lead(&place.location).await;
-    assert_eq!(dump(&store).await, before);
-    fill(&store).await;
 }

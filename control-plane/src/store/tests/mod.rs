@@ -61,6 +61,8 @@ macro_rules! on_both {
 // After the macro, which it uses.
 mod alerts;
 mod bulk;
+mod migrations;
+mod outcomes;
 
 on_both![
     everything_is_there_after_reopening,
@@ -344,6 +346,8 @@ async fn a_copy_to_either_kind_has_everything_and_overwrites_nothing(from: Place
         .unwrap();
     write(&store, "a", &(100..600).map(|number| hour(number, 1.0)).collect::<Vec<_>>()).await.unwrap();
     alerts::fill(&store).await;
+    outcomes::commit(&store, "first", 1).await;
+    outcomes::record(&store, "first", "Deployed").await;
     let original = dump(&store).await;
     assert!(original.values().all(|rows| !rows.is_empty()));
     for dialect in [Dialect::Sqlite, Dialect::Postgres] {
@@ -380,20 +384,4 @@ async fn a_damaged_sqlite_file_is_refused_untouched() {
     std::fs::write(path, &bytes).unwrap();
     assert!(Store::open(&place.location).await.err().unwrap().to_string().contains("damaged"));
     assert!(std::fs::read(path).unwrap() == bytes);
-}
-
-#[test]
-fn migrations_only_add_and_a_copy_knows_every_table() {
-    let lines =
-        schema::MIGRATIONS.iter().flat_map(|migration| migration.lines()).filter(|line| !line.trim().starts_with("--"));
-    let text = lines.collect::<Vec<_>>().join(" ");
-    let mut tables = Vec::new();
-    for statement in text.split(';').filter(|statement| !statement.trim().is_empty()) {
-        match statement.split_whitespace().collect::<Vec<_>>()[..] {
-            ["CREATE", "TABLE", name, ..] => tables.extend((name != "leader").then_some(name)),
-            ["CREATE", "INDEX", ..] | ["ALTER", "TABLE", _, "ADD", ..] => {}
-            _ => panic!("the release before may not survive `{statement}`"),
-        }
-    }
-    assert_eq!(tables, copy::TABLES);
 }
