@@ -28,14 +28,8 @@ pub struct Gaps {
     taking_ms: Option<i64>,
     /// When the last outage ended, and until when its backlog is awaited.
     backlog: Option<(i64, i64)>,
-    /// When a series of each metric was last refused.
+    /// When a series of each family of metrics was last refused.
     overflowing: BTreeMap<String, i64>,
-}
-
-/// The name that the series of a histogram or summary share. Such a point is refused whole, but only its first new
-/// series is recorded.
-pub fn family(metric: &str) -> &str {
-    ["_bucket", "_count", "_sum"].iter().find_map(|suffix| metric.strip_suffix(suffix)).unwrap_or(metric)
 }
 
 impl Gaps {
@@ -64,10 +58,11 @@ impl Gaps {
         }
     }
 
-    pub fn refused(&mut self, metric: String, now_ms: i64) {
-        if self.overflowing.len() < MAX_OVERFLOWING_METRICS || self.overflowing.contains_key(&metric) {
-            self.overflowing.insert(metric, now_ms);
-        }
+    /// Returns whether there was room to note it.
+    pub fn refused(&mut self, family: &str, now_ms: i64) -> bool {
+        let has_room = self.overflowing.len() < MAX_OVERFLOWING_METRICS || self.overflowing.contains_key(family);
+        self.overflowing.extend(has_room.then(|| (family.into(), now_ms)));
+        has_room
     }
 
     /// Finds a current gap that affects the metrics for which `is_asked` is true.
@@ -102,7 +97,7 @@ mod tests {
     #[test]
     fn a_refused_series_spoils_only_its_metric_and_only_for_a_while() {
         let mut gaps = Gaps::default();
-        gaps.refused("a".into(), 0);
+        gaps.refused("a", 0);
         assert_eq!(["a", "b"].map(|asked| gaps.find(|it| it == asked, 0)), [Some(Gap::Overflow("a".into())), None]);
         assert_eq!(gaps.find(|_| true, OVERFLOW_MS), None);
     }

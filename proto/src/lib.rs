@@ -32,6 +32,17 @@ pub mod aggregator {
     pub const MAX_SELECTED_BYTES: usize = 32 * 1024 * 1024;
     /// The value of a point that ends its series. It is a NaN, so compare the bits.
     pub const STALE: f64 = f64::from_bits(0x7FF0_0000_0000_0002);
+
+    /// A node's own metric. It has a point at the start of each minute of which the node has refused a series for lack of
+    /// room. This is a stored format.
+    pub const REFUSED_METRIC: &str = "__refused__";
+    /// Its label, with the [`family`] of the refused series. Without it, that may be any.
+    pub const REFUSED_LABEL: &str = "family";
+
+    /// The name that the series of a histogram or a summary share. Their own name may end in such a suffix too.
+    pub fn family(metric: &str) -> &str {
+        ["_bucket", "_count", "_sum"].iter().find_map(|suffix| metric.strip_suffix(suffix)).map_or(metric, family)
+    }
 }
 
 pub mod audit {

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use foldhash::HashSet;
-use neuralbudget_dag::clip;
-use neuralbudget_proto::aggregator::v1::Point;
+use neuralbudget_dag::{MINUTE_MS, clip, minutes::round_down};
+use neuralbudget_proto::aggregator::{REFUSED_LABEL, REFUSED_METRIC, family, v1::Point};
 
 use super::{Store, keys};
 use crate::{
@@ -53,6 +53,8 @@ pub struct Batch<'a> {
     /// Index entries to add: a day, and the key of a series that the day's index may lack.
     unindexed: Vec<(i64, Vec<u8>)>,
     listed: HashSet<(i64, Id)>,
+    /// Points of [`REFUSED_METRIC`] to add: a family, and the start of a minute.
+    refused_minutes: HashSet<(String, i64)>,
     bytes: usize,
     receipt: Receipt,
 }
@@ -68,14 +70,23 @@ impl<'a> Batch<'a> {
             whole_rows: 0,
             unindexed: Vec::new(),
             listed: HashSet::default(),
+            refused_minutes: HashSet::default(),
             bytes: 0,
             receipt: Receipt::default(),
         }
     }
 
     fn commit(&mut self) -> Result<(), Failure> {
+        let oldest_ms = self.rows.iter().map(|(_, point)| point.time_ms).min();
+        for (family, time_ms) in self.refused_minutes.drain() {
+            let mut key = Vec::new();
+            series::begin(&mut key, REFUSED_METRIC.as_bytes(), "", false);
+            series::add_label(&mut key, REFUSED_LABEL.as_bytes(), family.as_bytes());
+            self.unindexed.push((keys::day_and_hour(time_ms).0, keys::of_series(&key)));
+            self.rows.push((series::id(&key), Point { time_ms, ..Point::default() }));
+        }
         self.store.commit(&self.rows, &self.unindexed, self.now_ms)?;
-        if let Some(oldest_ms) = self.rows.iter().map(|(_, point)| point.time_ms).min() {
+        if let Some(oldest_ms) = oldest_ms {
             self.store.gaps.lock().took(oldest_ms, self.now_ms);
             self.receipt.oldest_ms = Some(self.receipt.oldest_ms.map_or(oldest_ms, |before| before.min(oldest_ms)));
         }
@@ -87,11 +98,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// The other series of that time must not pass for all, however much later they are read.
     #[cold]
-    fn note_overflow(&self, key: &[u8]) {
-        if let Some(series) = series::parse(key) {
-            self.store.gaps.lock().refused(series.metric.into(), self.now_ms);
-        }
+    fn note_overflow(&mut self, key: &[u8], time_ms: i64) {
+        let Some(series) = series::parse(key) else { return };
+        let named = Some(family(series.metric)).filter(|family| self.store.gaps.lock().refused(family, self.now_ms));
+        self.refused_minutes.insert((named.unwrap_or_default().into(), round_down(time_ms, MINUTE_MS)));
     }
 
     /// Commits the remaining points. Once this returns, the accepted points survive a crash of this process.
@@ -112,7 +124,7 @@ impl Sink for Batch<'_> {
         let id = series::id(key);
         let (day, _) = keys::day_and_hour(point.time_ms);
         let admitted = self.store.head.admit(id, day, self.store.limits.max_series, self.now_ms);
-        if !admitted.inspect_err(|_| self.note_overflow(key))? && self.listed.insert((day, id)) {
+        if !admitted.inspect_err(|_| self.note_overflow(key, point.time_ms))? && self.listed.insert((day, id)) {
             self.unindexed.push((day, keys::of_series(key)));
             self.bytes += key.len();
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use neuralbudget_dag::Matcher;
 use neuralbudget_proto::aggregator::{
-    MAX_SELECTED_BYTES,
+    MAX_SELECTED_BYTES, family,
     v1::{Selection, Series},
 };
 
@@ -14,7 +14,7 @@ use super::{
     memory_bytes,
 };
 use crate::{
-    gaps::{Gap, family},
+    gaps::Gap,
     series::{self, Id},
     wire::Malformed,
 };
@@ -49,9 +49,7 @@ impl ByteBudget {
 
 impl Store {
     pub fn select(&self, selection: &Selection, now_ms: i64) -> Result<Vec<Series>, SelectError> {
-        // A histogram's own name may end in a suffix such as `_count`, so compare both with and without it.
-        let are_related = |a: &str, b: &str| family(a) == family(b) || a == family(b) || family(a) == b;
-        let is_asked = |refused: &String| selection.metrics.iter().any(|asked| are_related(asked, refused));
+        let is_asked = |refused: &String| selection.metrics.iter().any(|asked| family(asked) == refused);
         if let Some(gap) = self.gaps.lock().find(is_asked, now_ms) {
             return Err(SelectError::Partial(gap));
         }

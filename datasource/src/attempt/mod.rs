@@ -4,6 +4,7 @@
 mod cluster_scope;
 mod follow_up;
 mod namespace_scope;
+mod refusals;
 
 use std::{
     collections::BTreeMap,
@@ -139,7 +140,7 @@ impl Attempt<'_> {
 
     async fn count_now(&self, leaves: &[Leaf]) -> Counted {
         let counted = match self.confine(leaves).await {
-            Ok(confined) => self.count_confined(&confined).await,
+            Ok(confined) => self.without_refused_time(leaves, self.count_confined(&confined).await).await,
             Err(reason) => Counted::all_withheld(leaves.len(), &reason),
         };
         let are_series_gone = self.has_no_series_now(leaves, &counted) && self.are_scrapes_arriving().await;

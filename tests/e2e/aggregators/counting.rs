@@ -156,3 +156,25 @@ async fn the_labs_month_of_known_traffic_gives_the_true_budget() {
     println!("{truth:?} {}", status["objectives"]);
     assert!(crate::past::counts(&status["objectives"][1], truth["over_200ms_7d"], truth["total_7d"]), "{status}");
 }
+
+#[tokio::test]
+async fn minutes_whose_errors_were_refused_never_count_as_good() {
+    let lab = Lab::by_the_minute("crowded").await;
+    let east = lab.join_for_aggregators().await;
+    let mut pods = Pods::run(&lab, &east, json!({"replicas": 1}), &["MAX_SERIES=1"]).await;
+    let node = pods.node(0).grpc;
+    let minute = 60_000_000_000;
+    let send = async |status: &str, age: u64| {
+        let end = (otlp::now_ns() / minute - age) * minute + minute / 2;
+        let point = otlp::point(&[("status", status)], [end - minute, end], 100.0);
+        export(node, otlp::requests(&[("service.name", PAYMENTS)], DELTA, vec![point])).await.unwrap()
+    };
+    for age in [40, 30, 20] {
+        assert_eq!(send("200", age).await, None);
+    }
+    assert!(send("500", 30).await.is_some());
+    // It then answers reads again, as it does five minutes after the refusal.
+    pods.node(0).restart().await.unwrap();
+    east.apply("pay", error_budget_dag(NAME)).await;
+    east.budget("pay", 0.0, 200.0).await;
+}
