@@ -2,13 +2,19 @@
 
 use anyhow::Context;
 use neuralbudget_tests::{
-    flags, free_address, http_get, pki::Authority, prometheus::Prometheus, service::FLEET_ERROR_RATE, wait,
+    flags, free_address, http_get,
+    pki::Authority,
+    prometheus::Prometheus,
+    remote_write::{Series, write},
+    service::FLEET_ERROR_RATE,
+    wait,
 };
 use serde_json::{Value, json};
 
 use crate::{
     gateway::{self, TOKEN},
     lab::{EAST, Lab, Member, WEST, errors_below, near, says, with},
+    past::{availability, now, requests},
 };
 
 async fn join(lab: &Lab, index: usize, sources: Value) -> Member {
@@ -183,4 +189,27 @@ async fn an_ha_pair_counts_once_and_a_half_that_lost_its_past_is_passed_over() {
         with(with(errors_below(0.5), "/selector/service", json!("pair")), "/nodes/0/config/rate_window", json!("5m"));
     east.apply("halves", with(errors, "/dataSource", json!("halves"))).await;
     assert_eq!(east.healthy("halves").await["values"]["error_rate"], 0.25);
+}
+
+#[tokio::test]
+async fn a_service_that_runs_only_in_another_cluster_of_a_store_filled_over_otlp_is_not_counted() {
+    let lab = Lab::by_the_minute("otlp-store").await;
+    let end = now() / 60 * 60 - 60;
+    for (index, own, has_up) in [(EAST, "otlp-store-east", false), (WEST, "otlp-store-west", true)] {
+        let source = lab.empty_prometheus(own).await;
+        let of = |cluster, route| {
+            requests(&[("k8s_cluster_name", cluster), ("route", route), ("status", "200")], end - 600..=end, |_| 10.0)
+        };
+        let mut all = vec![of(own, "here"), of("elsewhere", "there")];
+        let mut up = Series::new("up", &[("job", "prometheus")]);
+        (end - 600..=end).step_by(30).for_each(|second| up.push(second, 1.0));
+        all.extend(has_up.then_some(up));
+        write(&source.url(), all).await.unwrap();
+        let member = lab.join_on(index, &source).await;
+        for route in ["here", "there"] {
+            member.apply(route, with(availability("1h"), "/selector/route", json!(route))).await;
+        }
+        member.budget("here", 0.0, 200.0).await;
+        member.status("there", |status| status["why"] == "NoSeries").await;
+    }
 }

@@ -7,6 +7,8 @@ use neuralbudget_dag::{
     Leaf, LeafKind, Span,
     promql::{selects_on, with_labels_among},
 };
+use tokio::time::{Instant, timeout_at};
+use url::Url;
 
 use super::{Attempt, Fetched, raw_series};
 use crate::backend::{
@@ -19,6 +21,8 @@ use crate::backend::{
 
 /// How far back the topology is queried. Scrapes of that age have reached every server.
 const TOPOLOGY_QUERY_AGE: Span = Span::minutes(2);
+/// Where `up` names no cluster, one shows if it has had samples within this time.
+const LABELS_AGE: Span = Span::minutes(60);
 /// How Prometheus, VictoriaMetrics and Azure refuse a query that they can't parse.
 const PARSE_ERRORS: [&str; 3] = ["HTTP 400", "HTTP 422", "HTTP 501"];
 
@@ -37,7 +41,7 @@ impl Attempt<'_> {
             return Err(titled(fault));
         }
         let mut leaves = leaves.to_vec();
-        match self.tenancy_of(&leaves, &Vec::from_iter(&topology.up)) {
+        match self.tenancy_of(&leaves, &Vec::from_iter(topology.up.iter().chain(&topology.clusters))) {
             Some((label, cluster, Tenancy::Shared)) => {
                 leaves.iter_mut().for_each(|leaf| narrow(leaf, label, &[cluster.into()]));
             }
@@ -53,7 +57,7 @@ impl Attempt<'_> {
     }
 
     /// Drops other clusters' series from the answers, for a store without `up` (one filled over OTLP), whose topology
-    /// shows no clusters.
+    /// may be older than a second cluster's first samples.
     pub async fn drop_other_clusters(&self, leaves: &[Leaf], fetched: &mut [Fetched]) -> Result<(), String> {
         let found = self.tenancy_of(leaves, &Vec::from_iter(raw_series(leaves, fetched)));
         let Some((label, cluster, tenancy)) = found else { return Ok(()) };
@@ -86,7 +90,7 @@ impl Attempt<'_> {
     /// The data source's topology, refreshed if it is due. None for an aggregator, and until the data source has
     /// answered once.
     async fn topology(&self) -> Option<Arc<Topology>> {
-        let Backend::Prometheus(source, _) = self.backend else { return None };
+        let Backend::Prometheus(source, replica) = self.backend else { return None };
         let (known, is_due) = source.topology_cache.latest();
         if !is_due {
             return known;
@@ -101,19 +105,34 @@ impl Attempt<'_> {
         let up =
             if has_utf8_names { with_utf8 } else { self.fetch(&leaf(topology::labels_query(false)), &frame).await };
         let Ok(up) = up else { return known };
-        if up.is_empty() && self.read.is_backfill {
-            // The store may have had no data that long ago, so an empty answer is not recorded.
+        // The store may have had no data that long ago, so an empty answer is not recorded.
+        let is_doubtful = up.is_empty() && self.read.is_backfill;
+        if is_doubtful && known.is_some() {
             return known;
         }
+        let clusters = self.clusters_by_labels(source, replica, topology::labels_to_list(&up)).await;
+        if is_doubtful {
+            return Some(Arc::new(Topology { clusters, ..Topology::default() }));
+        }
         let fault = self.compare_servers(source, &leaf(TARGETS_QUERY.into()), &frame).await;
-        Some(source.topology_cache.record(Topology { up, has_utf8_names, fault }))
+        Some(source.topology_cache.record(Topology { up, clusters, has_utf8_names, fault }))
+    }
+
+    async fn clusters_by_labels(&self, source: &Source, replica: &Url, labels: &[&str]) -> Vec<Series> {
+        let is_wanted = source.config.cluster_label.is_none() && !labels.is_empty();
+        let Some(cluster) = self.cluster.filter(|_| is_wanted) else { return Vec::new() };
+        let values = source.label_values(replica, labels, self.frame.now_ms - LABELS_AGE.millis());
+        topology::clusters_among(&timeout_at(self.half_time(), values).await.unwrap_or_default(), cluster)
+    }
+
+    /// A probe leaves half of the remaining time to the read itself.
+    fn half_time(&self) -> Instant {
+        self.deadline - self.deadline.saturating_duration_since(Instant::now()) / 2
     }
 
     async fn compare_servers(&self, source: &Source, leaf: &Leaf, frame: &Frame) -> Option<String> {
         let query = query::for_leaf(leaf, frame, source.cluster_matcher()).ok()?;
-        // Use at most half of the remaining time, and leave the rest to the read itself.
-        let deadline = self.deadline - self.deadline.saturating_duration_since(tokio::time::Instant::now()) / 2;
-        let (answers, are_told_apart) = tokio::time::timeout_at(deadline, source.ask_each_server(&query)).await.ok()?;
+        let (answers, are_told_apart) = timeout_at(self.half_time(), source.ask_each_server(&query)).await.ok()?;
         topology::compare_servers(&answers, are_told_apart)
     }
 }

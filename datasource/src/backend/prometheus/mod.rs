@@ -123,12 +123,35 @@ impl Source {
         self.query(replica, query, &self.own_memory.reserve()).await
     }
 
-    /// The data of one of the pages under `/api/v1/status`, if the store has that page.
-    async fn status(&self, replica: &Url, page: &str) -> Option<Value> {
+    /// The data that a GET gives, if the store has that endpoint.
+    async fn get(&self, replica: &Url, endpoint: &str) -> Option<Value> {
         let client = self.clients(replica).await.ok()?.pooled;
-        let Authorized { request, .. } = self.request(&client, replica, &format!("status/{page}"), None).await.ok()?;
+        let Authorized { request, .. } = self.request(&client, replica, endpoint, None).await.ok()?;
         let body = small_body(client.execute(request).await.ok()?.error_for_status().ok()?).await.ok()?;
         serde_json::from_slice::<Value>(&body).ok()?.get("data").cloned()
+    }
+
+    /// The values that each of these labels has had since then. It is empty if the store doesn't tell.
+    pub async fn label_values<'a>(
+        &self,
+        replica: &Url,
+        labels: &[&'a str],
+        since_ms: i64,
+    ) -> Vec<(&'a str, Vec<String>)> {
+        let mut replica = replica.clone();
+        replica.query_pairs_mut().append_pair("start", &(since_ms / 1_000).to_string());
+        let list = async |endpoint: &str| -> Vec<String> {
+            let data = self.get(&replica, endpoint).await;
+            data.and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default()
+        };
+        let in_use = list("labels").await;
+        let mut all = Vec::new();
+        for label in labels {
+            if in_use.iter().any(|name| name == label) {
+                all.push((*label, list(&format!("label/{label}/values")).await));
+            }
+        }
+        all
     }
 
     /// Picks the proxied or the direct clients. Only its address shows that a name such as `prometheus.monitoring` is

@@ -37,6 +37,8 @@ pub fn labels_query(has_utf8_names: bool) -> String {
 pub struct Topology {
     /// The answer to [`labels_query`].
     pub up: Vec<Series>,
+    /// Where `up` names no cluster: a series for each that the store holds, if those are several.
+    pub clusters: Vec<Series>,
     /// Whether the store parses a query with quoted names.
     pub has_utf8_names: bool,
     /// Why no answer from this address can be trusted, with the fix.
@@ -62,6 +64,27 @@ pub fn tenancy<'a>(series: impl Iterator<Item = &'a Series>, label: &str, cluste
         _ if values.contains(&None) => Tenancy::OneCluster,
         _ => Tenancy::Unknown,
     }
+}
+
+/// The cluster labels that may be on series that were sent over OTLP, and so have no `up`. Beside scraped targets only
+/// OpenTelemetry's own count, since a target may expose the others for any cluster that it manages.
+pub fn labels_to_list(up: &[Series]) -> &'static [&'static str] {
+    let names_a_cluster = |one: &Series| CLUSTER_LABELS.iter().any(|label| one.label(label).is_some());
+    match up {
+        [] => &CLUSTER_LABELS,
+        _ if up.iter().any(names_a_cluster) => &[],
+        _ => &["k8s_cluster_name", "k8s.cluster.name"],
+    }
+}
+
+/// [`Topology::clusters`], from the values of the cluster labels in all series. A label such as `cluster` may name
+/// databases, so it counts only if it has this cluster's name too.
+pub fn clusters_among(labels: &[(&str, Vec<String>)], cluster: &str) -> Vec<Series> {
+    let several = || labels.iter().filter(|(_, values)| values.len() > 1);
+    let with_ours = several().find(|(_, values)| values.iter().any(|it| it == cluster));
+    let of_kubernetes = several().find(|(label, _)| label.starts_with("k8s") || label.starts_with("kube"));
+    let Some((label, values)) = with_ours.or(of_kubernetes) else { return Vec::new() };
+    values.iter().map(|value| Series { labels: [(label, value)].into_iter().collect(), ..Series::default() }).collect()
 }
 
 pub fn unknown_tenancy(label: &str, cluster: &str) -> String {
@@ -130,6 +153,14 @@ mod tests {
         let of = |values: &[&str]| tenancy(labelled("cluster", values, 1.0).iter(), "cluster", "east");
         assert_eq!([of(&["prod"]), of(&["", "db-1", "db-2"])], [Tenancy::OneCluster, Tenancy::OneCluster]);
         assert_eq!([of(&["east", "west"]), of(&["a", "b"])], [Tenancy::Shared, Tenancy::Unknown]);
+    }
+
+    #[test]
+    fn without_up_a_label_names_clusters_if_it_has_ours_or_says_so() {
+        let count =
+            |label, values: [&str; 2]| clusters_among(&[(label, values.map(String::from).into())], "east").len();
+        assert_eq!([count("cluster", ["east", "west"]), count("k8s_cluster_name", ["a", "b"])], [2, 2]);
+        assert_eq!(count("cluster", ["db-1", "db-2"]), 0);
     }
 
     #[test]
