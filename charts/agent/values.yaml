@@ -114,6 +114,8 @@ extraVolumeMounts: []
 crds:
   # An upgrade upgrades them, and an uninstall keeps them.
   install: true
+  # Refuses to delete one, and with it all resources of its kind, until it is annotated or the release is uninstalled.
+  protect: true
 
 teamRoles:
   # ClusterRoles for people, which you bind.

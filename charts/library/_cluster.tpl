@@ -3,15 +3,53 @@
 {{/* They are templates, so an upgrade upgrades them. They are kept, so an uninstall deletes nobody's resources. */}}
 {{- define "neuralbudget.crds" }}
 {{- if .root.Values.crds.install }}
+{{- $names := list }}
 {{- range $path, $file := .root.Files.Glob (printf "files/%s/*.yaml" .folder) }}
 {{- if not (hasSuffix "kustomization.yaml" $path) }}
 {{- $crd := fromYaml (toString $file) }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" "kustomize.toolkit.fluxcd.io/prune" "disabled") }}
 ---
 {{ toYaml $crd }}
+{{- $names = append $names $crd.metadata.name }}
+{{- end }}
+{{- end }}
+{{- if .root.Values.crds.protect }}
+{{- $rule := dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "resourceNames" $names }}
+{{- include "neuralbudget.deletionPolicy" (dict "metadata" (dict "name" (printf "neuralbudget-crds.%s" .folder)) "rule" $rule "message" "deleting this CRD deletes every resource of its kind") }}
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/*
+Refuses, with `message`, to delete what `rule` names until that is annotated. `kubectl delete -f` ignores the annotations
+by which Helm, Argo CD and Flux keep a resource. It meets these policies in time, since they are rendered after it.
+*/}}
+{{- define "neuralbudget.deletionPolicy" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{ toJson .metadata }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {{ merge (dict "apiVersions" (list "v1") "operations" (list "DELETE")) .rule | toJson }}
+  validations:
+    - expression: >-
+        !(oldObject.metadata.name in {{ toJson .rule.resourceNames }})
+        {{- with .namespace }}
+        || oldObject.metadata.namespace != '{{ . }}' || has(namespaceObject.metadata.deletionTimestamp)
+        {{- end }}
+        || has(oldObject.metadata.annotations)
+        && oldObject.metadata.annotations[?'neuralbudget.io/allow-deletion'].orValue('') == 'true'
+      reason: Forbidden
+      message: {{ printf "%s. To go ahead, annotate it neuralbudget.io/allow-deletion=true" .message | quote }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{ toJson .metadata }}
+spec:
+  policyName: {{ .metadata.name }}
+  validationActions: [Deny]
 {{- end }}
 
 {{/* The rules of the ClusterRole `role` in `file`, as JSON under the key `rules`. */}}

@@ -73,29 +73,8 @@ spec:
 {{- $name := printf "neuralbudget-namespace.%s" $home }}
 {{- $kept := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false" "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
 {{- $metadata := dict "name" $name "labels" (include "neuralbudget.labels" . | fromYaml) "annotations" $kept }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {{ toJson $metadata }}
-spec:
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], resourceNames: [{{ quote $home }}], operations: [DELETE]}
-  validations:
-    - expression: >-
-        oldObject.metadata.name != '{{ $home }}' || has(oldObject.metadata.annotations)
-        && oldObject.metadata.annotations[?'neuralbudget.io/allow-deletion'].orValue('') == 'true'
-      reason: Forbidden
-      message: >-
-        this namespace holds NeuralBudget's CA and its history. Run `kubectl nb backup FILE`, and then
-        `kubectl annotate namespace {{ $home }} neuralbudget.io/allow-deletion=true`
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {{ toJson $metadata }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+{{- $rule := dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" (list $home) }}
+{{- include "neuralbudget.deletionPolicy" (dict "metadata" $metadata "rule" $rule "message" "this namespace holds NeuralBudget's CA and its history, so run `kubectl nb backup FILE` first") }}
 {{- end }}
 
 {{- define "neuralbudget.controlPlane" }}
@@ -164,6 +143,11 @@ spec:
   {{- with $v.storage.className }}
   storageClassName: {{ quote . }}
   {{- end }}
+{{- if .root.Values.protectNamespace }}
+{{- $home := .root.Release.Namespace }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "persistentvolumeclaims") "resourceNames" (list $own.name) }}
+{{- include "neuralbudget.deletionPolicy" (dict "metadata" (dict "name" (printf "neuralbudget-volume.%s" $home)) "rule" $rule "namespace" $home "message" "this volume holds NeuralBudget's history, so run `kubectl nb backup FILE` first") }}
+{{- end }}
 {{- end }}
 {{- end }}
 ---

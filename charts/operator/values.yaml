@@ -190,12 +190,15 @@ controlPlane:
   extraVolumes: []
   extraVolumeMounts: []
 
-# Refuses to delete the release's namespace, which holds the CA and the store, until it is annotated. An uninstall keeps that.
+# Refuses to delete the store's volume, or the namespace with it and the CA, until that is annotated. The namespace stays
+# protected after an uninstall.
 protectNamespace: true
 
 crds:
   # An upgrade upgrades them, and an uninstall keeps them.
   install: true
+  # Refuses to delete one, and with it all resources of its kind, until it is annotated or the release is uninstalled.
+  protect: true
 
 teamRoles:
   # ClusterRoles for people, which you bind.

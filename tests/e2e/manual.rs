@@ -13,12 +13,6 @@ use serde_json::{Value, json};
 use crate::{lab::Place, world::world};
 
 const NAMESPACE: &str = "manual";
-/// What each chart refuses to render without.
-const REQUIRED_VALUES: [(&str, &str); 3] = [
-    ("agent", "image.repository=ours,clusterName=a,hub.address=hub.test:8443,hub.caPin=sha256:00,enrolment.token=t"),
-    ("hub", "image.repository=ours"),
-    ("operator", "operator.image.repository=ours"),
-];
 
 fn pages_in(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -83,9 +77,9 @@ async fn check(text: &str) -> anyhow::Result<()> {
         let object = json!({"apiVersion": "neuralbudget.io/v1", "kind": subject, "metadata": {"name": "part"}, "spec": documents[0]});
         dry_run(object).await?;
     } else if first_line.starts_with("# Values of charts/") {
-        let (_, required) = REQUIRED_VALUES.iter().find(|(chart, _)| *chart == subject).context("no such chart")?;
-        shell(format!("helm template release charts/{subject} --kube-version 1.30.0 --set {required} -f {file}"))
-            .await?;
+        let is_meant = |chart: &&str| chart.starts_with(&format!("charts/{subject} "));
+        let chart = crate::install::CHARTS.into_iter().find(is_meant).context("no such chart")?;
+        shell(format!("helm template release {chart} --kube-version 1.30.0 -f {file}")).await?;
     } else if !first_line.starts_with("# For ") {
         bail!("its first line doesn't say what it is");
     }

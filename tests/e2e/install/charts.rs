@@ -1,14 +1,10 @@
 //! What the charts render.
 
-use neuralbudget_tests::{MEMBERS, wait};
+use neuralbudget_tests::{MANAGEMENT, MEMBERS, wait};
 use serde_json::json;
 
 use super::*;
 
-const AGENT: &str = "charts/agent --set image.repository=ours,clusterName=a,hub.address=hub.test:8443,hub.caPin=sha256:00,enrolment.token=t";
-const HUB: &str = "charts/hub --set image.repository=ours";
-const OPERATOR: &str = "charts/operator --set operator.image.repository=ours";
-const CHARTS: [&str; 3] = [AGENT, HUB, OPERATOR];
 const MONITORING: &str =
     "--api-versions monitoring.coreos.com/v1/ServiceMonitor,monitoring.coreos.com/v1/PrometheusRule";
 
@@ -99,23 +95,51 @@ async fn on_openshift_no_pod_asks_for_a_user_or_a_group() {
 }
 
 #[tokio::test]
-async fn the_hubs_namespace_is_deleted_only_once_it_is_annotated() {
+async fn the_crds_the_volume_and_its_namespace_are_deleted_only_once_they_are_annotated() {
     let world = world().await;
-    let place = crate::lab::Place::new(MEMBERS[1], "precious").await;
-    crate::lab::Place::new(MEMBERS[1], "precious-not").await;
-    let objects = rendered(&format!("helm template release {HUB} --namespace precious")).await;
-    let kubectl = async |arguments: &[&str], input: &str| world.clusters.kubectl(MEMBERS[1], arguments, input).await;
-    for object in objects.iter().filter(|it| it["kind"].as_str().unwrap().starts_with("ValidatingAdmissionPolicy")) {
-        kubectl(&["apply", "-f", "-"], &object.to_string()).await.unwrap();
+    let kubectl = async |line: &str, input: &str| {
+        world.clusters.kubectl(MANAGEMENT, &Vec::from_iter(line.split(' ')), input).await
+    };
+    for name in ["precious", "precious-not"] {
+        crate::lab::Place::new(MANAGEMENT, name).await;
+        let objects = rendered(&format!("helm template release {HUB} --namespace {name}")).await;
+        let policies = objects.iter().filter(|it| name == "precious" && is_policy(it));
+        for object in policies.chain(of_kind(&objects, "PersistentVolumeClaim")) {
+            kubectl("apply -f -", &object.to_string()).await.unwrap();
+        }
     }
-    let delete = async |name| kubectl(&["delete", "namespace", name, "--dry-run=server"], "").await;
-    let is_refused =
-        async || Ok(delete("precious").await.is_err_and(|it| it.to_string().contains("kubectl nb backup")));
-    wait::holds("the policy", is_refused).await.unwrap();
-    delete("precious-not").await.unwrap();
-    let allowed = json!({"metadata": {"annotations": {"neuralbudget.io/allow-deletion": "true"}}});
-    place.0.patch("Namespace", "precious", allowed).await.unwrap();
-    delete("precious").await.unwrap();
+    let delete = async |what: &str| kubectl(&format!("delete {what} --dry-run=server"), "").await;
+    for what in
+        ["crd federatedslos.neuralbudget.io", "pvc neuralbudget-control-plane -n precious", "namespace precious"]
+    {
+        let is_refused = async || Ok(delete(what).await.is_err_and(|it| it.to_string().contains("To go ahead")));
+        wait::holds("the policy", is_refused).await.unwrap();
+        kubectl(&format!("annotate {what} neuralbudget.io/allow-deletion=true"), "").await.unwrap();
+        delete(what).await.unwrap();
+    }
+    delete("pvc neuralbudget-control-plane -n precious-not").await.unwrap();
+    delete("namespace precious-not").await.unwrap();
+}
+
+fn is_policy(object: &Value) -> bool {
+    object["kind"].as_str().unwrap().starts_with("ValidatingAdmissionPolicy")
+}
+
+#[tokio::test]
+async fn no_gitops_tool_prunes_the_crds_or_the_volume_and_kubectl_meets_their_policies_first() {
+    let kustomize = "kustomize build --enable-helm --load-restrictor LoadRestrictionsNone kustomize/install";
+    let helm = CHARTS.map(|chart| format!("helm template release {chart}"));
+    for line in helm.into_iter().chain(["hub", "agent"].map(|part| format!("{kustomize}/{part}"))) {
+        let objects = rendered(&line).await;
+        let first_policy = objects.iter().position(is_policy).unwrap();
+        let is_precious =
+            |it: &Value| it["kind"] == "CustomResourceDefinition" || it["kind"] == "PersistentVolumeClaim";
+        assert!(objects.iter().rposition(is_precious).unwrap() < first_policy, "{line}");
+        for kept in objects.iter().filter(|it| is_precious(it)).map(|it| &it["metadata"]["annotations"]) {
+            assert_eq!(kept["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+            assert_eq!(kept["argocd.argoproj.io/sync-options"], "Delete=false,Prune=false");
+        }
+    }
 }
 
 #[tokio::test]

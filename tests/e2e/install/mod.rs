@@ -10,6 +10,12 @@ use serde_json::Value;
 
 use crate::world::world;
 
+// Each chart, with the values that it requires.
+const AGENT: &str = "charts/agent --set image.repository=ours,clusterName=a,hub.address=hub.test:8443,hub.caPin=sha256:00,enrolment.token=t";
+const HUB: &str = "charts/hub --set image.repository=ours";
+const OPERATOR: &str = "charts/operator --set operator.image.repository=ours";
+pub const CHARTS: [&str; 3] = [AGENT, HUB, OPERATOR];
+
 /// With no cluster to talk to.
 async fn shell(script: &str) -> anyhow::Result<String> {
     world().await.sandbox.shell("/dev/null", script).await

@@ -139,7 +139,7 @@ async fn check_plugin(node: &Node) -> anyhow::Result<()> {
     let _forwarding = node.sandbox.start("dashboard", "sh", vec!["-c".into(), forward])?;
     let overview =
         wait::until("the dashboard", async || http_get(&format!("http://{address}/api/v1/overview")).await).await?;
-    let library = http_get(&format!("http://{address}/assets/plotly.js")).await?;
+    let library = http_get(&format!("http://{address}/assets/any/plotly.js")).await?;
     ensure!(
         overview.contains(DAG) && library.len() > 4_000_000,
         "it gave {overview}, and {} bytes of charts",
