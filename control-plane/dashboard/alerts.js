@@ -75,16 +75,17 @@ export function ending({ ended, recovered, shadow }) {
 
 /** @param {OpenAlert[]} alerts @param {string[]} groupBy @param {URLSearchParams} parameters */
 export function openAlerts(alerts, groupBy, parameters) {
-  const rows = alerts
-    .toSorted(byUrgency)
-    .map((it) => [
-      badge(...(OPEN_STATES[it.state] ?? ["NoData", it.state])),
-      whatIs(it),
-      whereIs(it, groupBy),
-      when(it.since),
-    ]);
+  const row = (/** @type {OpenAlert} */ it) => [
+    badge(...(OPEN_STATES[it.state] ?? ["NoData", it.state])),
+    whatIs(it),
+    whereIs(it, groupBy),
+    when(it.since),
+  ];
   const headings = ["State", "Alert", "Where", "Since"];
-  return rows.length > 0 && card("Open alerts", shortTable("alerts", headings, rows, parameters));
+  return (
+    alerts.length > 0 &&
+    card("Open alerts", shortTable("alerts", headings, alerts.toSorted(byUrgency), row, parameters))
+  );
 }
 
 /** @param {SloId} id @param {URLSearchParams} parameters @returns {Page} */

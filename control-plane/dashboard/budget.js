@@ -66,34 +66,33 @@ export function clusterList({ cells, diverged }, spenders, link, parameters) {
     const cell = cells.at(running.get(name) ?? cells.length);
     return { name, cell, state: stateOf(cell?.state?.health, cell?.reporting) };
   });
-  const rows = clusters
-    .sort((a, b) => rank(a.cell ? a.state : "Healthy") - rank(b.cell ? b.state : "Healthy"))
-    .map(({ name, cell, state }) => {
-      const spender = spenders.at(spent.get(name) ?? spenders.length);
-      return [
-        cell ? h("a", { class: "whole", href: link(name) }, name) : name,
-        cell ? badge(state) : badge("Waiting", "Has left"),
-        percent(cell?.state?.budgetRemaining),
-        spender ? share(spender.share, percent(spender.share)) : apart.has(name) ? "Other queries" : "–",
-        percent(spender?.traffic),
-        number(spender?.bad),
-      ];
-    });
+  clusters.sort((a, b) => rank(a.cell ? a.state : "Healthy") - rank(b.cell ? b.state : "Healthy"));
+  const row = (/** @type {(typeof clusters)[number]} */ { name, cell, state }) => {
+    const spender = spenders.at(spent.get(name) ?? spenders.length);
+    return [
+      cell ? h("a", { class: "whole", href: link(name) }, name) : name,
+      cell ? badge(state) : badge("Waiting", "Has left"),
+      percent(cell?.state?.budgetRemaining),
+      spender ? share(spender.share, percent(spender.share)) : apart.has(name) ? "Other queries" : "–",
+      percent(spender?.traffic),
+      number(spender?.bad),
+    ];
+  };
   const headings = ["Cluster", "Health", ">Its least budget", "Share of what is spent", ">Share of traffic", ">Bad"];
-  return card("Clusters", shortTable("spenders", headings, rows, parameters));
+  return card("Clusters", shortTable("spenders", headings, clusters, row, parameters));
 }
 
 /** @param {Groups} groups @param {number} index @param {URLSearchParams} parameters */
 export function groupList({ count, items = [] }, index, parameters) {
-  const rows = items.map(({ labels, health, objectives }) => [
+  const row = (/** @type {(typeof items)[number]} */ { labels, health, objectives }) => [
     labelled(labels) || "Beyond the limit",
     badge(health),
     figure(objectives?.[index], "budgetRemaining", percent),
     figure(objectives?.[index], "bad", number),
-  ]);
+  ];
   const headings = ["Group", "Health", ">Budget left", ">Bad"];
   const title = items.length < count ? `The worst ${items.length} of ${number(count)} groups` : "Groups";
-  return rows.length > 0 && card(title, shortTable("groups", headings, rows, parameters));
+  return items.length > 0 && card(title, shortTable("groups", headings, items, row, parameters));
 }
 
 /** @param {SloId} from @param {string} text as in `shop/cart (latency in eu-west-1)`, or `cart` */

@@ -37,7 +37,10 @@ export function fill(element, ...children) {
   const focused = element.contains(document.activeElement) ? focusKey() : null;
   const scrolled = [...element.querySelectorAll(".scroll")].map((it) => [it.scrollLeft, it.scrollTop]);
   element.replaceChildren(...children.filter(isShown));
-  for (const [at, it] of element.querySelectorAll(".scroll").entries()) it.scroll(scrolled[at]?.[0], scrolled[at]?.[1]);
+  for (const [at, it] of element.querySelectorAll(".scroll").entries()) {
+    // Scrolling lays the whole page out at once.
+    if (scrolled[at]?.some(Boolean)) it.scroll(scrolled[at][0], scrolled[at][1]);
+  }
   focusByKey(element, focused);
 }
 
@@ -84,9 +87,11 @@ export function table(id, headings, rows) {
   return h("div", { class: "scroll" }, whole);
 }
 
-/** A table of the first rows, with a button for all. The address remembers that.
- * @param {string} id @param {string[]} headings @param {Child[][]} rows @param {URLSearchParams} parameters */
-export function shortTable(id, headings, rows, parameters) {
+/** A table of the first items, with a button for all. The address remembers that. Only shown rows are built.
+ * @template T
+ * @param {string} id @param {string[]} headings @param {T[]} items @param {(item: T) => Child[]} row
+ * @param {URLSearchParams} parameters */
+export function shortTable(id, headings, items, row, parameters, first = SHORT_ROWS) {
   const element = h("div");
   const draw = () => {
     const isWhole = Boolean(parameters.get(`all-${id}`));
@@ -94,11 +99,11 @@ export function shortTable(id, headings, rows, parameters) {
       remember(parameters, { [`all-${id}`]: isWhole ? "" : "1" });
       draw();
     };
-    const text = isWhole ? `Show the first ${SHORT_ROWS}` : `Show all ${rows.length.toLocaleString("en-US")}`;
+    const text = isWhole ? `Show the first ${first}` : `Show all ${items.length.toLocaleString("en-US")}`;
     fill(
       element,
-      table(id, headings, isWhole ? rows : rows.slice(0, SHORT_ROWS)),
-      rows.length > SHORT_ROWS && h("footer", {}, h("button", { id: `all-${id}`, click }, text)),
+      table(id, headings, (isWhole ? items : items.slice(0, first)).map(row)),
+      items.length > first && h("footer", {}, h("button", { id: `all-${id}`, click }, text)),
     );
   };
   draw();

@@ -62,28 +62,28 @@ function spread({ began, ended, alerts }, groupBy, parameters) {
     Object.assign(element.style, { left: `${at(from)}%`, right: `${100 - at(to)}%` });
     return element;
   };
-  const rows = alerts
-    .toSorted((a, b) => Number(isPage(b)) - Number(isPage(a)))
-    .map((it) => [
-      whereIs(it, groupBy),
-      h("span", { title: it.summary }, `${it.labels.alertname} (${it.labels.severity})`),
-      Date.parse(it.began) < start ? "Earlier" : `+${lasted(began, it.began)}`,
-      h(
-        "span",
-        { class: "track", "aria-hidden": "true" },
-        piece("before", it.began, it.fired),
-        piece(isPage(it) ? "page" : "ticket", it.fired, it.ended),
-      ),
-      clock(it.fired),
-      ending(it),
-    ]);
+  const pagesFirst = alerts.toSorted((a, b) => Number(isPage(b)) - Number(isPage(a)));
+  const row = (/** @type {(typeof alerts)[number]} */ it) => [
+    whereIs(it, groupBy),
+    h("span", { title: it.summary }, `${it.labels.alertname} (${it.labels.severity})`),
+    Date.parse(it.began) < start ? "Earlier" : `+${lasted(began, it.began)}`,
+    h(
+      "span",
+      { class: "track", "aria-hidden": "true" },
+      piece("before", it.began, it.fired),
+      piece(isPage(it) ? "page" : "ticket", it.fired, it.ended),
+    ),
+    clock(it.fired),
+    ending(it),
+  ];
   const headings = ["Where", "Alert", ">Began", "Course", "Fired (UTC)", "State"];
-  return card("How it spread", shortTable("spread", headings, rows, parameters));
+  return card("How it spread", shortTable("spread", headings, pagesFirst, row, parameters));
 }
 
 /** @param {IncidentDetail} incident @param {URLSearchParams} parameters */
 function whoWasTold({ began, deliveries }, parameters) {
-  const rows = deliveries.map(({ time, kind, channel, alertname, severity, firing, ended, omitted }) => [
+  /** @param {(typeof deliveries)[number]} delivery */
+  const row = ({ time, kind, channel, alertname, severity, firing, ended, omitted }) => [
     h("span", {}, clock(time), h("small", { class: "muted" }, `+${lasted(began, time)}`)),
     h("span", { title: channel }, channel.split("/").at(-1), h("small", { class: "muted" }, kind)),
     h(
@@ -98,10 +98,10 @@ function whoWasTold({ began, deliveries }, parameters) {
           .join(", "),
       ),
     ),
-  ]);
-  const list = shortTable("told", ["When (UTC)", "Channel", "Of what"], rows, parameters);
+  ];
+  const list = shortTable("told", ["When (UTC)", "Channel", "Of what"], deliveries, row, parameters);
   const advice = "Its alerts may be unrouted or silenced, or their channel may be failing.";
-  return card("Who was told", rows.length > 0 ? list : empty("No delivery is on record", advice));
+  return card("Who was told", deliveries.length > 0 ? list : empty("No delivery is on record", advice));
 }
 
 /** The percentage of the present window's budget. It is unknown for a range, and for what began before that window.
@@ -134,12 +134,12 @@ function costTable(costs, figures) {
 const spenderTables = ({ metric, byCluster, byGroup, byPart }, parameters) =>
   Object.entries({ cluster: byCluster, group: byGroup, part: byPart }).map(([kind, spenders = []]) => {
     const all = spenders.reduce((sum, it) => sum + it.spent, 0);
-    const rows = spenders.map(({ name, bad, total, spent }) => {
+    const row = (/** @type {(typeof spenders)[number]} */ { name, bad, total, spent }) => {
       const part = all > 0 ? rounded((100 * spent) / all) : 0;
       return [name, share(part, percent(part)), number(bad), number(total)];
-    });
-    const list = shortTable(`by-${kind}`, ["Name", "Share of the cost", ">Bad", ">Of"], rows, parameters);
-    return rows.length > 0 && card(`The cost to ${metric}, by ${kind}`, list);
+    };
+    const list = shortTable(`by-${kind}`, ["Name", "Share of the cost", ">Bad", ">Of"], spenders, row, parameters);
+    return spenders.length > 0 && card(`The cost to ${metric}, by ${kind}`, list);
   });
 
 /** @param {SloId} id @param {URLSearchParams} parameters @returns {Page} */

@@ -1,11 +1,12 @@
 // The member clusters, those that need someone first.
 
 import { get } from "./api.js";
-import { empty, fill, h, loading, matches, notice, remember, searchBox, table } from "./dom.js";
+import { empty, fill, h, loading, matches, notice, remember, searchBox, shortTable } from "./dom.js";
 import { badge, counted, number, rank, relative, secondsSince, when } from "./words.js";
 
 /** The hub reports every five. */
 const STALE_SECONDS = 15;
+const FIRST_ROWS = 50;
 
 /** @type {Record<string, [State, string]>} */
 const CONNECTIONS = {
@@ -44,22 +45,24 @@ export function members(parameters) {
     const isOld = secondsSince(reported) > STALE_SECONDS;
     const connected = items.filter((member) => member.connection === "Connected").length;
     summary.textContent = `${number(connected)} of ${counted(items.length, "cluster")} ${isOld ? "were " : ""}connected`;
-    const rows = items
+    const found = items
       .filter((it) => matches([it.name, it.fleet, connection(it)[1], it.agentVersion].join(" "), parameters.get("q")))
-      .sort((a, b) => rank(connection(a)[0]) - rank(connection(b)[0]))
-      .map((it) => [
-        h("a", { href: `#/?cluster=${encodeURIComponent(it.name)}` }, it.name),
-        it.fleet,
-        isOld ? badge("NoData", `Was: ${connection(it)[1]}`) : badge(...connection(it)),
-        when(it.since),
-        it.agentVersion ?? "–",
-        certificate(it),
-      ]);
+      .sort((a, b) => rank(connection(a)[0]) - rank(connection(b)[0]));
+    const row = (/** @type {Member} */ it) => [
+      h("a", { href: `#/?cluster=${encodeURIComponent(it.name)}` }, it.name),
+      it.fleet,
+      isOld ? badge("NoData", `Was: ${connection(it)[1]}`) : badge(...connection(it)),
+      when(it.since),
+      it.agentVersion ?? "–",
+      certificate(it),
+    ];
     const headings = ["Cluster", "Fleet", "Connection", "Since", "Agent version", "Certificate"];
     fill(
       content,
       isOld && notice(`This is stale: the hub last reported ${relative(reported)}.`),
-      rows.length > 0 ? h("div", { class: "card" }, table("members", headings, rows)) : empty("No member matches"),
+      found.length > 0
+        ? h("div", { class: "card" }, shortTable("members", headings, found, row, parameters, FIRST_ROWS))
+        : empty("No member matches"),
     );
   }
 

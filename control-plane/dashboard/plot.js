@@ -14,7 +14,7 @@ export function loadLibrary() {
       library = undefined;
       reject(new Error("the chart library can't be loaded"));
     };
-    document.head.append(h("script", { src: "assets/plotly.js", load: resolve, error }));
+    document.head.append(h("script", { src: import.meta.resolve("./plotly.js"), load: resolve, error }));
   });
   return library;
 }

@@ -78,6 +78,10 @@ export function slo(id, parameters) {
   let present;
   /** @type {Timeline | undefined} */
   let timeline;
+  /** Whatever the zoom. @type {Incident | undefined} */
+  let ongoing;
+  /** The clusters in the chooser. */
+  let offered = "";
   /** @type {Burndown[]} */
   let burndowns = [];
 
@@ -96,8 +100,9 @@ export function slo(id, parameters) {
     const reporting = `${number(cells.filter((it) => it.reporting).length)} of ${counted(cells.length, "cluster")} reporting`;
     const badges = states(stateOf(figures.health, isLive), cluster ? [] : cells, open);
     fill(state, ...badges, h("span", { class: "muted" }, reporting), ...ownership(id, figures));
-    if (!place.contains(document.activeElement)) {
-      const names = cells.map((it) => it.cluster);
+    const names = cells.map((it) => it.cluster);
+    if (names.join() !== offered && !place.contains(document.activeElement)) {
+      offered = names.join();
       fill(
         place,
         chooser("cluster", "The whole fleet", names, cluster, (cluster) => location.assign(link({ cluster }))),
@@ -111,7 +116,6 @@ export function slo(id, parameters) {
         pace(it),
       ),
     );
-    const ongoing = timeline?.incidents.find((it) => !it.ended);
     fill(
       above,
       ongoing &&
@@ -150,9 +154,13 @@ export function slo(id, parameters) {
   async function loadPast() {
     const [view, zoom] = [{ cluster, ...chart.times() }, chart.zoomKey()];
     const isWanted = () => zoom === chart.zoomKey();
-    const events = get(`${path}/timeline`, view).then((/** @type {Timeline} */ answer) => {
+    /** @type {Promise<Timeline>} */
+    const zoomed = get(`${path}/timeline`, view);
+    /** @type {Promise<Timeline>} */
+    const whole = view.from || view.to ? get(`${path}/timeline`, { cluster }) : zoomed;
+    const events = Promise.all([zoomed, whole]).then(([answer, { incidents }]) => {
       if (!present || !isWanted()) return;
-      timeline = answer;
+      [timeline, ongoing] = [answer, incidents.find((it) => !it.ended)];
       draw(present);
     });
     const course = get(`${path}/burndown`, view).then(

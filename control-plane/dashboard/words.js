@@ -14,6 +14,8 @@ export const STATES = {
 };
 
 const ORDER = Object.keys(STATES);
+const NUMBERS = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 15 });
+const RELATIVE_TIMES = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
 
 /** @param {State} state */
 export const rank = (state) => ORDER.indexOf(state);
@@ -33,7 +35,7 @@ export const badge = (state, word = STATES[state].word) =>
   h("span", { class: `badge ${state}` }, h("span", { "aria-hidden": "true" }, `${STATES[state].sign} `), word);
 
 /** As the server rounded it. @param {number | undefined} value */
-export const number = (value) => value?.toLocaleString("en-US", { maximumSignificantDigits: 15 }) ?? "–";
+export const number = (value) => (typeof value === "number" ? NUMBERS.format(value) : "–");
 
 /** @param {number | undefined} value */
 export const percent = (value) => (value === undefined ? "–" : `${number(value)}%`);
@@ -57,7 +59,7 @@ export function relative(time) {
     ["minute", 60],
   ];
   const [unit, length] = units.find(([, length]) => Math.abs(seconds) >= 2 * length) ?? ["second", 1];
-  return new Intl.RelativeTimeFormat("en", { numeric: "auto" }).format(-Math.trunc(seconds / length), unit);
+  return RELATIVE_TIMES.format(-Math.trunc(seconds / length), unit);
 }
 
 /** @param {string | undefined} time */

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use axum::{
     Router,
     extract::Path,
-    http::{HeaderMap, StatusCode, header},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -27,8 +27,8 @@ static CHART_LIBRARY: LazyLock<String> = LazyLock::new(|| {
     scripts.split_once('>').and_then(|(_, rest)| rest.split("</script>").next()).unwrap_or_default().into()
 });
 
-/// Each file's text and ETag, by name.
-static FILES: LazyLock<BTreeMap<&str, (&str, String)>> = LazyLock::new(|| {
+/// Each file's text, by name.
+static FILES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     let own = files![
         "index.html",
         "style.css",
@@ -53,18 +53,25 @@ static FILES: LazyLock<BTreeMap<&str, (&str, String)>> = LazyLock::new(|| {
         "members.js",
         "reports.js"
     ];
-    let tagged = |(name, text): (_, &'static str)| (name, (text, format!("\"{}\"", Digest::of(&[text.as_bytes()]))));
-    own.into_iter().chain([("plotly.js", CHART_LIBRARY.as_str())]).map(tagged).collect()
+    own.into_iter().chain([("plotly.js", CHART_LIBRARY.as_str())]).collect()
 });
 
+/// A digest of all files. It is part of their addresses, so a browser can keep them without asking again.
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| Digest::of(&Vec::from_iter(FILES.values().map(|text| text.as_bytes()))).to_string());
+
 pub(super) fn routes() -> Router {
-    Router::new()
-        .route("/", get(async |headers| serve(PAGE, &headers)))
-        .route("/assets/{name}", get(async |Path(name): Path<String>, headers| serve(&name, &headers)))
+    let page = async || answer(PAGE, "no-cache", FILES[PAGE].replace("assets/", &format!("assets/{}/", *VERSION)));
+    Router::new().route("/", get(page)).route("/assets/{version}/{name}", get(file))
 }
 
-fn serve(name: &str, asked: &HeaderMap) -> Response {
-    let Some((text, tag)) = FILES.get(name) else { return StatusCode::NOT_FOUND.into_response() };
+async fn file(Path((version, name)): Path<(String, String)>) -> Response {
+    let Some(text) = FILES.get(name.as_str()) else { return StatusCode::NOT_FOUND.into_response() };
+    // During an upgrade, the page may have come from a replica of another release.
+    answer(&name, if version == *VERSION { "max-age=31536000, immutable" } else { "no-store" }, *text)
+}
+
+fn answer(name: &str, caching: &'static str, text: impl IntoResponse) -> Response {
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -76,11 +83,7 @@ fn serve(name: &str, asked: &HeaderMap) -> Response {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
-        (header::CACHE_CONTROL, "no-cache"),
-        (header::ETAG, tag),
+        (header::CACHE_CONTROL, caching),
     ];
-    match asked.get(header::IF_NONE_MATCH).is_some_and(|known| known == tag) {
-        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, *text).into_response(),
-    }
+    (headers, text).into_response()
 }

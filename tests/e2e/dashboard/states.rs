@@ -124,6 +124,8 @@ async fn it_shows_a_fleet_and_says_when_it_cant() {
     tab.open(&zoomed).await;
     tab.shows("#burndown .legend", &["Fleet"]).await;
     assert!(has_ten_minutes().await.unwrap());
+    tab.open(&format!("slos/dashboard/dashboard/pay?to={}", from - jiff::SignedDuration::from_hours(12))).await;
+    tab.shows(".urgent, .empty", &["An incident began", "Nothing has paged in this time"]).await;
 
     // One of the two runs the fleet's plan.
     tab.open("slos/dashboard/dashboard/mixed").await;
