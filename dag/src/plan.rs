@@ -75,6 +75,11 @@ pub enum UnreadablePlan {
 }
 
 impl Plan {
+    /// Whether it runs every query of the other.
+    pub fn has_leaves_of(&self, other: &Self) -> bool {
+        other.leaves.keys().all(|leaf| self.leaves.contains_key(leaf))
+    }
+
     pub fn to_json(&self) -> String {
         // Only maps with keys that aren't strings fail to serialise, and a plan has none.
         serde_json::to_string(self).unwrap_or_default()

@@ -163,6 +163,12 @@ impl PackedLedger {
         self.groups.keys()
     }
 
+    /// The groups that have an entry from `minute` on.
+    pub fn groups_since(&self, minute: i64) -> impl Iterator<Item = &Group> {
+        let is_recent = move |runs: &[Run]| runs.last().is_some_and(|run| i64::from(run.last) >= minute);
+        self.groups.iter().filter(move |(_, runs)| is_recent(runs)).map(|(group, _)| group)
+    }
+
     /// Whether it has every single entry from `minute` on.
     pub fn has_all_from(&self, minute: i64) -> bool {
         let mut runs = self.groups.values().chain([&self.whole]).flatten();

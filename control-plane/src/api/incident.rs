@@ -19,6 +19,7 @@ use super::{Answer, Api, Parameters, Refusal, alerts::Firing, slos::SloPath};
 use crate::{
     reports::incidents::{self, MAX_CANDIDATES, began_ms, time},
     schedule::now_ms,
+    store::ChangeFilter,
 };
 
 /// How far from the given time the other alerts of its incident are looked for.
@@ -101,8 +102,9 @@ pub(super) async fn of_slo(
     let deliveries = store.guard(store.deliveries(&id, &times_ms, MAX_DELIVERIES)).await?;
     let run_up = incidents::run_up(&incident);
     // Apart, so that a rollback in every cluster can't crowd out the rollout.
-    let mut changes = store.guard(store.all_changes(&id, &(run_up.end..times_ms.end), MAX_CANDIDATES)).await?;
-    let before = store.guard(store.all_changes(&id, &run_up, MAX_CANDIDATES)).await?;
+    let changes_in =
+        async |times_ms| store.guard(store.all_changes(&id, &ChangeFilter::newest(MAX_CANDIDATES, times_ms))).await;
+    let (mut changes, before) = tokio::try_join!(changes_in(run_up.end..times_ms.end), changes_in(run_up))?;
     incident.after = incidents::cause(&incident, &before);
     let has_room = deliveries.len() < MAX_DELIVERIES && changes.len().max(before.len()) < MAX_CANDIDATES;
     changes.extend(before);

@@ -72,7 +72,7 @@ pub(super) struct OverviewCell {
 
 /// Each cluster that runs the SLO, with its last known state.
 pub(super) fn cells(snapshot: &Snapshot) -> Vec<OverviewCell> {
-    let shown = snapshot.last_live.as_deref().unwrap_or(snapshot);
+    let shown = snapshot.shown();
     let cell = |instance: &Arc<Instance>| OverviewCell {
         cluster: instance.cluster.clone(),
         reporting: instance.reporting && snapshot.last_live.is_none(),
@@ -83,7 +83,7 @@ pub(super) fn cells(snapshot: &Snapshot) -> Vec<OverviewCell> {
 
 fn row((SloId { fleet, namespace, name }, snapshot): (SloId, Arc<Snapshot>)) -> OverviewRow {
     let intervals = snapshot.instances.iter().map(|instance| instance.deployed.plan.interval.millis() / 1_000);
-    let figures = snapshot.last_live.as_ref().unwrap_or(&snapshot).figures().unwrap_or_default();
+    let figures = snapshot.shown().figures().unwrap_or_default();
     let plan = snapshot.main_plan().map(|main| &main.plan);
     OverviewRow {
         fleet,

@@ -22,7 +22,7 @@ use super::{Answer, Api, ListAnswer, PageSize, Parameters, Refusal};
 use crate::{
     evaluator::{Snapshot, Unreachable},
     figures::{describe, failed},
-    slo::{Assessment, Deployed, Slo, Steps},
+    slo::{Deployed, Slo, Steps},
 };
 
 const MAX_LISTED: usize = 500;
@@ -243,8 +243,7 @@ pub(super) async fn one(State(api): State<Arc<Api>>, path: SloPath) -> Answer<Sl
             cluster: cluster.clone(),
             plan: deployed.digest.to_string(),
             reporting: slo.is_reporting(cluster),
-            figures:
-                slo.assess_cluster(cluster).map(|it| describe(&Assessment { alerts: slo.alerts_of(&[cluster]), ..it })),
+            figures: slo.assess_cluster_with_alerts(cluster).as_ref().map(describe),
         }));
         let reporting = members.iter().filter(|member| member.reporting).count();
         let figures = slo.assess_fleet().as_ref().map(describe);

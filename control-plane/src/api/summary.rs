@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State};
 use neuralbudget_crds::{alerts::Alert, figures::Figures};
-use neuralbudget_dag::{Plan, classic_label_name};
+use neuralbudget_dag::classic_label_name;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -13,11 +13,7 @@ use super::{
     overview::{OverviewCell, cells},
     slos::{Place, SloPath},
 };
-use crate::{
-    evaluator::Snapshot,
-    figures::describe,
-    slo::{Assessment, Slo},
-};
+use crate::{evaluator::Snapshot, figures::describe, slo::Slo};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -46,10 +42,7 @@ pub(super) async fn of_slo(
     let group_by = place.plan(&snapshot)?.plan.group_by.iter().map(|name| classic_label_name(name)).collect();
     let cluster = place.cluster.clone().filter(|_| snapshot.last_live.is_none() && snapshot.failure.is_none());
     // A snapshot has only the groups and the alerts that a status lists.
-    let read = move |slo: &Slo| {
-        let assess = |cluster| Some(Assessment { alerts: slo.alerts_of(&[&cluster]), ..slo.assess_cluster(&cluster)? });
-        (slo.all_alerts(), cluster.and_then(assess))
-    };
+    let read = move |slo: &Slo| (slo.all_alerts(), cluster.and_then(|it| slo.assess_cluster_with_alerts(&it)));
     // An SLO that has failed may have no task to ask.
     let (open_alerts, assessment) = match api.inspect(&id, read).await {
         Err(_) if snapshot.failure.is_some() => Default::default(),
@@ -66,7 +59,7 @@ pub(super) async fn of_slo(
 }
 
 fn last_figures(snapshot: &Snapshot, place: &Place) -> Option<Figures> {
-    let shown = snapshot.last_live.as_deref().unwrap_or(snapshot);
+    let shown = snapshot.shown();
     let figures = match place.cluster.as_ref().filter(|_| shown.failure.is_none()) {
         Some(cluster) => serde_json::from_str(&shown.instance(cluster)?.report()?.figures?.json).ok()?,
         None => shown.figures()?,
@@ -76,6 +69,6 @@ fn last_figures(snapshot: &Snapshot, place: &Place) -> Option<Figures> {
 
 fn diverged(snapshot: &Snapshot) -> Vec<String> {
     let Some(main) = snapshot.main_plan() else { return Vec::new() };
-    let lacks_a_leaf = |plan: &Plan| !main.plan.leaves.keys().all(|leaf| plan.leaves.contains_key(leaf));
-    snapshot.instances.iter().filter(|it| lacks_a_leaf(&it.deployed.plan)).map(|it| it.cluster.clone()).collect()
+    let others = snapshot.instances.iter().filter(|it| !it.deployed.plan.has_leaves_of(&main.plan));
+    others.map(|it| it.cluster.clone()).collect()
 }

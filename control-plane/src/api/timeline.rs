@@ -18,6 +18,7 @@ use super::{
 use crate::{
     reports::incidents::{self, MAX_CANDIDATES, time},
     schedule::now_ms,
+    store::ChangeFilter,
 };
 
 /// For an SLO without a window of its own.
@@ -67,9 +68,9 @@ pub(super) async fn of_slo(
 
     let (mut alerts, has_all_alerts) = store.guard(store.alerts_during(&id, &times_ms)).await?;
     alerts.retain(|alert| alert.cluster().is_none_or(is_wanted));
-    let mut changes = store.guard(store.all_changes(&id, &times_ms, MAX_CANDIDATES)).await?;
+    let filter = ChangeFilter { times_ms, cluster: view.cluster.as_deref(), limit: MAX_CANDIDATES };
+    let changes = store.guard(store.all_changes(&id, &filter)).await?;
     let complete = has_all_alerts && changes.len() < MAX_CANDIDATES;
-    changes.retain(|change| is_wanted(&change.cluster));
     let explained = |(incident, _)| Incident { after: incidents::cause(&incident, &changes), ..incident };
     // An incident that ended after these times must not look as if it went on.
     let until_now = minutes.start..now_ms() / MINUTE_MS + 1;
@@ -78,7 +79,6 @@ pub(super) async fn of_slo(
     let exclusions =
         exclusions.runs().map(|it| Excluded { from: time(it.start * MINUTE_MS), to: time(it.end * MINUTE_MS) });
     let specs = store.guard(store.specs_with_overrides(&id)).await?;
-    // A cluster that has left may be in another fleet now.
     let is_ours = |it: &Overridden| is_wanted(&it.cluster) && snapshot.instance(&it.cluster).is_some();
     let overrides = specs.into_iter().filter_map(in_force).filter(is_ours).collect();
     Ok(Json(Timeline { incidents, changes, exclusions: exclusions.collect(), overrides, complete }))

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     schedule::{SMALL_SLO, now_ms, until_next_fold},
     slo::{Deployed, Fold, MAX_RECENT_CHANGES, Moment, Records, Stored, Urgency},
-    store::is_about_rows,
+    store::{ChangeFilter, is_about_rows},
 };
 
 /// Bounds a transaction, and the time for which the task hears nothing else.
@@ -71,8 +71,8 @@ impl Task {
             return Ok(());
         }
         self.evaluator.publish(&self.handle, snapshot.awaiting_audiences());
-        let lately = now_ms() - RELOADED_CHANGES.millis()..i64::MAX;
-        let changes = store.guard(store.changes(&self.id, &lately, MAX_RECENT_CHANGES)).await?;
+        let lately = ChangeFilter::newest(MAX_RECENT_CHANGES, now_ms() - RELOADED_CHANGES.millis()..i64::MAX);
+        let changes = store.guard(store.changes(&self.id, &lately)).await?;
         changes.into_iter().rev().for_each(|change| self.slo.note_change(change));
         if self.slo.size() > SMALL_SLO {
             self.folds.load_permit = Some(self.evaluator.limits.load().await);

@@ -112,6 +112,11 @@ impl Snapshot {
         failed.or_else(|| self.fleet.assessment.as_ref().map(figures::describe))
     }
 
+    /// The one whose figures people are shown: itself, or while there is no hub, the last that had any.
+    pub fn shown(&self) -> &Self {
+        self.last_live.as_deref().unwrap_or(self)
+    }
+
     /// The same with its `last_live`. `before` is the snapshot that it follows.
     pub(super) fn following(self, before: &Arc<Self>, has_hub: bool) -> Self {
         let is_lost_now = !has_hub && before.fleet.assessment.is_some();

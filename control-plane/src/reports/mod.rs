@@ -8,10 +8,10 @@ pub mod incidents;
 mod of_slo;
 mod records;
 
-use std::{num::NonZeroUsize, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, num::NonZeroUsize, ops::Range, sync::Arc};
 
 use anyhow::Context;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use neuralbudget_proto::control::v1::{AskRequest, SloId, replica_client::ReplicaClient};
 use neuralbudget_report::{Query, Report, SloReport};
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,9 @@ pub use self::{
 use crate::{evaluator::Evaluator, schedule::now_ms};
 
 const MAX_SLOS: usize = 2_000;
-/// Few, so that evaluations keep most of the processors.
-const CONCURRENT_SLOS: usize = 2;
+/// Each mostly waits for its task and the store. Their sums are made one at a time, in the report's own task, so that
+/// evaluations keep most of the processors.
+const CONCURRENT_SLOS: usize = 6;
 
 /// What is asked of one SLO. It travels between replicas as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,9 +71,10 @@ pub async fn make(
     let limit = query.limit.map_or(usize::MAX, NonZeroUsize::get);
     let next = (ids.len() > limit).then(|| ids[limit - 1].to_string());
     ids.truncate(limit);
-    let parts = Vec::from_iter(ids.iter().map(|id| ask_holder(evaluator, id, &request)));
-    let slos: Vec<_> = stream::iter(parts).buffered(CONCURRENT_SLOS).try_collect().await?;
-    Ok(Report { slos: slos.into_iter().flatten().collect(), next })
+    // Out of order, so that an SLO whose task is busy holds up no other.
+    let parts = Vec::from_iter(ids.iter().map(|id| ask_holder(evaluator, id, &request).map_ok(move |part| (id, part))));
+    let slos: BTreeMap<_, _> = stream::iter(parts).buffer_unordered(CONCURRENT_SLOS).try_collect().await?;
+    Ok(Report { slos: slos.into_values().flatten().collect(), next })
 }
 
 async fn ask_holder(evaluator: &Arc<Evaluator>, id: &SloId, request: &Request) -> anyhow::Result<Option<SloReport>> {

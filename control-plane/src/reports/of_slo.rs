@@ -25,6 +25,7 @@ use crate::{
     health::group_in_words,
     schedule::now_ms,
     slo::Steps,
+    store::ChangeFilter,
 };
 
 /// How many clusters or groups are listed in a report on several SLOs.
@@ -78,9 +79,9 @@ async fn by_plan(subject: &Subject<'_>, snapshot: Option<&Snapshot>) -> anyhow::
         return Ok(None);
     };
     let times_ms = all.start * MINUTE_MS..all.end * MINUTE_MS;
-    let (alerts, has_all_alerts) = store.guard(store.alerts_during(id, &times_ms)).await?;
     let accounts = Account::all_of(plan);
     let mut loaded = records_of(evaluator, id, &accounts, &all).await?;
+    let (alerts, has_all_alerts) = store.guard(store.alerts_during(id, &times_ms)).await?;
     let was_edited = request.minutes.is_some() && subject.add_earlier_records(&mut loaded, &accounts, &all).await?;
     let notes = [
         (loaded.is_backfilling, BACKFILLING),
@@ -110,7 +111,7 @@ async fn by_plan(subject: &Subject<'_>, snapshot: Option<&Snapshot>) -> anyhow::
         objectives.push(report);
     }
     let changes = if request.is_detailed {
-        store.guard(store.all_changes(id, &times_ms, MAX_CHANGES)).await?
+        store.guard(store.all_changes(id, &ChangeFilter::newest(MAX_CHANGES, times_ms))).await?
     } else {
         Vec::new()
     };
@@ -182,7 +183,10 @@ impl Subject<'_> {
         let mut found = incidents::of(Some(&objective.value), alerts, period);
         found.truncate(MAX_INCIDENTS);
         for (incident, _) in &mut found {
-            let changes = store.guard(store.all_changes(self.id, &incidents::run_up(incident), MAX_CANDIDATES)).await?;
+            let Some(cluster) = incident.clusters.first() else { continue };
+            let run_up =
+                ChangeFilter { times_ms: incidents::run_up(incident), cluster: Some(cluster), limit: MAX_CANDIDATES };
+            let changes = store.guard(store.all_changes(self.id, &run_up)).await?;
             incident.after = incidents::cause(incident, &changes);
         }
         Ok(found.into_iter().unzip())
@@ -211,8 +215,7 @@ impl Subject<'_> {
         let exclusions = records.exclusions(period);
         if !exclusions.is_empty() {
             let store = &self.evaluator.store;
-            let clusters = Vec::from_iter(records.by_cluster(period).into_iter().filter_map(|share| share.of));
-            let origins = Origins::of(&store.guard(store.specs_with_exclusions(self.id, &clusters)).await?);
+            let origins = Origins::of(&store.guard(store.specs_with_exclusions(self.id)).await?);
             report.exclusions = exclusions.into_iter().map(|(it, minutes)| origins.describe(it, minutes)).collect();
         }
         Ok((report, budget, charged.iter().map(|minutes| records.events(minutes)).collect()))

@@ -108,6 +108,10 @@ impl Slo {
         self.assess_cluster_for(cluster, None)
     }
 
+    pub fn assess_cluster_with_alerts(&self, cluster: &String) -> Option<Assessment> {
+        Some(Assessment { alerts: self.alerts_of(&[cluster]), ..self.assess_cluster(cluster)? })
+    }
+
     fn assess_cluster_for(&self, cluster: &String, fleets_sums: Option<&mut PartialSums>) -> Option<Assessment> {
         let Instance { deployed, outcome, .. } = self.instances.get(cluster)?;
         let mut survey = self.survey(&[cluster], Scope::Cluster)?;
@@ -261,13 +265,9 @@ impl<'a> Survey<'a> {
         let of_latest_series =
             |history: &&History| lag_of(history, plan.leaves.keys()) + partial_lag_of(history, plan.leaves.keys());
         let lag = expected.iter().map(of_latest_series).max().unwrap_or(0);
-        let mut groups = BTreeSet::new();
-        for cluster in self.held.iter().filter(|_| !plan.group_by.is_empty()) {
-            groups.extend(cluster.groups(deployed));
-        }
         Measured {
             evaluator: Evaluator::new(plan, self.grid, &counted, self.scope),
-            groups,
+            groups: super::groups::assessed(&self.held, deployed, self.evaluated_ms),
             coverage: coverage(plan, self.grid, &expected, self.evaluated_ms),
             lag: Span::from_millis((lag * self.grid.width_ms()) as u64),
         }

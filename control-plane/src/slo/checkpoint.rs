@@ -132,7 +132,7 @@ impl Slo {
             held.rechecks.resume(held.past.newest_present);
             held.note_loaded();
             self.review(&cluster, &reaches);
-            self.readmit_groups(&cluster);
+            self.readmit_groups(&cluster, first_live);
         }
     }
 }

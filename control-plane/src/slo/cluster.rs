@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use litemap::LiteMap;
-use neuralbudget_budget::{ClusterLedgers, PackedLedger};
+use neuralbudget_budget::ClusterLedgers;
 use neuralbudget_counting::{Blocks, Group, History, Slice};
 use neuralbudget_dag::{Digest, HOUR, Minutes};
 
@@ -57,11 +57,12 @@ impl Cluster {
         self.has_read(number, leaf) && !self.unsettled.get(leaf).is_some_and(|unsettled| unsettled.contains(number))
     }
 
-    pub fn groups<'a>(&'a self, deployed: &'a Deployed) -> impl Iterator<Item = &'a Group> {
+    /// Those that have had series from the minute `since` on.
+    pub fn groups<'a>(&'a self, deployed: &'a Deployed, since: i64) -> impl Iterator<Item = &'a Group> {
         let slices =
             deployed.plan.leaves.keys().filter_map(|leaf| self.history.get(leaf)).flat_map(|it| it.slices.values());
         let ledgers = deployed.meters().filter_map(|meter| self.past.ledgers.get(&meter.id));
-        slices.flat_map(Slice::groups).chain(ledgers.flat_map(PackedLedger::groups))
+        slices.flat_map(Slice::groups).chain(ledgers.flat_map(move |ledger| ledger.groups_since(since)))
     }
 
     pub fn forget_before(&mut self, oldest: i64) {

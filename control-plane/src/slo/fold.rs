@@ -278,7 +278,7 @@ impl Slo {
             self.fail_loading(&cluster, reason);
         }
         self.review(&cluster, &moment.reaches);
-        self.readmit_groups(&cluster);
+        self.readmit_groups(&cluster, moment.now);
         if is_news {
             self.touch(&cluster);
         }

@@ -12,6 +12,7 @@ mod checkpoint;
 mod cluster;
 mod course;
 mod fold;
+mod groups;
 mod inheritance;
 mod journal;
 mod lineage;
@@ -32,8 +33,8 @@ use std::{
 
 use neuralbudget_alerts::Overview;
 use neuralbudget_budget::PackedLedger;
-use neuralbudget_counting::{Group, ReadState, Slice, SliceRange, groups};
-use neuralbudget_dag::{Digest, Plan};
+use neuralbudget_counting::{Group, ReadState, Slice, SliceRange};
+use neuralbudget_dag::{Digest, MINUTE_MS};
 
 pub use self::{
     arrival::Edge,
@@ -286,23 +287,6 @@ impl Slo {
         })
     }
 
-    pub fn groups_of(&self, plan: &Plan) -> impl Iterator<Item = &Group> {
-        self.groups.get(&plan.group_by).into_iter().flatten()
-    }
-
-    /// Holds the groups of a plan's readings to the limit, which other clusters may have reached meanwhile.
-    pub fn confine(&mut self, plan: &Plan, readings: &mut [Reading]) {
-        if plan.group_by.is_empty() {
-            return;
-        }
-        let admitted = self.groups.entry(plan.group_by.clone()).or_default();
-        let fits = |group: &&Group| group.len() == plan.group_by.len();
-        groups::admit(admitted, readings.iter().rev().flat_map(|reading| reading.slice.groups()).filter(fits));
-        readings.iter_mut().for_each(|it| {
-            it.slice = neuralbudget_counting::confine_to_groups(std::mem::take(&mut it.slice), admitted)
-        });
-    }
-
     /// A slice is replaced, never added to, and finding nothing erases no count.
     pub fn hold(&mut self, cluster: &str, readings: impl IntoIterator<Item = Reading>) {
         let Some(Cluster { history, unsettled, changed, .. }) = self.clusters.get_mut(cluster).map(Box::as_mut) else {
@@ -409,14 +393,8 @@ impl Slo {
         self.due_folds.retain(|(_, cluster)| self.clusters.contains_key(cluster));
         self.version += 1;
         self.groups.clear();
-        self.clusters.keys().cloned().collect::<Vec<_>>().iter().for_each(|cluster| self.readmit_groups(cluster));
-    }
-
-    /// A group keeps its place for as long as a window holds any of its data.
-    fn readmit_groups(&mut self, cluster: &str) {
-        let Some(held) = self.clusters.get(cluster) else { return };
-        for deployed in self.plans.values().filter(|deployed| !deployed.plan.group_by.is_empty()) {
-            groups::admit(self.groups.entry(deployed.plan.group_by.clone()).or_default(), held.groups(deployed));
+        for cluster in Vec::from_iter(self.clusters.keys().cloned()) {
+            self.readmit_groups(&cluster, now_ms / MINUTE_MS);
         }
     }
 }

@@ -36,7 +36,7 @@ pub(super) const TABLES: [&str; 23] = [
     "deliveries",
 ];
 /// How many of `TABLES` each schema version has, from version 1.
-const TABLE_COUNTS: [usize; MIGRATIONS.len()] = [9, 12, 13, 14, 18, 22, TABLES.len()];
+const TABLE_COUNTS: [usize; MIGRATIONS.len()] = [9, 12, 13, 14, 18, 22, 23, TABLES.len()];
 const NUMBERED: [&str; 2] = ["revisions", "histories"];
 const ROWS_AT_ONCE: usize = 200;
 

@@ -62,9 +62,12 @@ impl Store {
     }
 
     pub async fn members(&self) -> anyhow::Result<Vec<Member>> {
-        let rows: Vec<(String, String, String)> =
-            sqlx::query_as("SELECT name, home, settings FROM members").fetch_all(&self.readers()).await?;
-        Ok(rows.into_iter().map(|(name, home, settings_json)| Member { name, home, settings_json }).collect())
+        let rows: Vec<(String, String, String, String)> =
+            sqlx::query_as("SELECT name, home, settings, fleet FROM members").fetch_all(&self.readers()).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(name, home, settings_json, fleet)| Member { name, home, settings_json, fleet })
+            .collect())
     }
 }
 
@@ -74,10 +77,10 @@ pub(super) async fn change(connection: &mut Connection, changes: &MemberChanges,
         .bind(changes.authorities.join(" "))
         .execute(&mut *connection)
         .await?;
-    for Member { name, home, settings_json } in &changes.members {
-        let upsert = "INSERT INTO members (name, home, settings) VALUES ($1, $2, $3)
-                ON CONFLICT (name) DO UPDATE SET home = $2, settings = $3";
-        sqlx::query(upsert).bind(name).bind(home).bind(settings_json).execute(&mut *connection).await?;
+    for Member { name, home, settings_json, fleet } in &changes.members {
+        let upsert = "INSERT INTO members (name, home, settings, fleet) VALUES ($1, $2, $3, $4)
+                ON CONFLICT (name) DO UPDATE SET home = $2, settings = $3, fleet = $4";
+        sqlx::query(upsert).bind(name).bind(home).bind(settings_json).bind(fleet).execute(&mut *connection).await?;
     }
     for Move { cluster, from_fleet, to_fleet } in changes.moves.iter().filter(|it| it.from_fleet != it.to_fleet) {
         for step in MOVE {

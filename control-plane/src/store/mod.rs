@@ -39,6 +39,7 @@ use tokio::time::Instant;
 
 pub use self::{
     apply::Outdated,
+    changes::ChangeFilter,
     copy::copy,
     deployments::{Deployment, Retention},
     location::Location,

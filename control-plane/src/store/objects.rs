@@ -62,8 +62,8 @@ pub(super) async fn delete(
     now_ms: i64,
 ) -> sqlx::Result<()> {
     let record = "INSERT INTO revisions
-            (cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author, outcome, time_ms, ended_ms)
-        SELECT $1, $2, $3, $4, uid, generation, created, slo, spec, digest, '', $5, $6, $6 FROM revisions WHERE id =
+            (cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author, outcome, time_ms, ended_ms, fleet)
+        SELECT $1, $2, $3, $4, uid, generation, created, slo, spec, digest, '', $5, $6, $6, fleet FROM revisions WHERE id =
             (SELECT revision FROM objects WHERE cluster = $1 AND kind = $2 AND namespace = $3 AND name = $4)";
     on(cluster, key, record).bind(outcome).bind(now_ms).execute(&mut *connection).await?;
     let end = "UPDATE revisions SET ended_ms = $5 WHERE id =
@@ -100,8 +100,9 @@ impl Store {
                 WHERE o.cluster = g.cluster AND o.kind = g.kind AND o.namespace = g.namespace AND o.name = g.name)",
         );
         let record = self.bulk("cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author", "INSERT INTO revisions
-                    (cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author, outcome, time_ms)
-                SELECT given.*, 'Stored', $1 FROM given RETURNING id");
+                    (cluster, kind, namespace, name, uid, generation, created, slo, spec, digest, author, outcome, time_ms, fleet)
+                SELECT given.*, 'Stored', $1, coalesce((SELECT fleet FROM members WHERE members.name = given.cluster), '')
+                FROM given RETURNING id");
         let make_current = self.bulk(
             "recorded",
             "INSERT INTO objects (cluster, kind, namespace, name, revision)
@@ -178,11 +179,12 @@ impl Store {
         let key =
             ObjectKey { kind: request.kind.clone(), namespace: request.namespace.clone(), name: request.name.clone() };
         let limit = request.limit.min(if request.with_specs { MAX_LISTED_WITH_SPECS } else { MAX_LISTED });
+        // A cluster's name has no comma, and nothing that LIKE reads.
         let query = on(&request.cluster, &key, AssertSqlSafe(select))
             .bind(i64::from(request.with_specs))
             .bind(request.newest)
             .bind(i64::from(limit))
-            .bind(clusters.map(super::changes::cluster_list).unwrap_or_default());
+            .bind(clusters.map(|names| format!(",{},", names.join(","))).unwrap_or_default());
         Ok(query.try_map(revision).fetch_all(&self.readers()).await?)
     }
 

@@ -20,6 +20,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/5.sql"),
     include_str!("../../migrations/6.sql"),
     include_str!("../../migrations/7.sql"),
+    include_str!("../../migrations/8.sql"),
 ];
 /// As the migrations leave it.
 pub(super) const OLDEST_READER: i64 = 5;

@@ -103,6 +103,7 @@ mod tests {
             name: name.into(),
             home: "home".into(),
             settings_json: r#"{"uid":"old","fleet":"f"}"#.into(),
+            fleet: "f".into(),
         };
         let stored = DescribeResponse {
             authorities: vec!["ca".into(), "first".into()],

@@ -185,7 +185,7 @@ impl Slo {
     fn fleet(&self, digest: Digest) -> Fleet {
         let Members { reporting, worst, plans } = self.fleet_cache.members.get_or_init(|| self.members());
         let lacks_a_leaf = |theirs: &&Digest| match (self.plan(digest), self.plan(**theirs)) {
-            (Some(ours), Some(theirs)) => !ours.leaves.keys().all(|leaf| theirs.leaves.contains_key(leaf)),
+            (Some(ours), Some(theirs)) => !theirs.has_leaves_of(ours),
             _ => false,
         };
         let other_plans = BTreeSet::from_iter(plans.iter().filter(lacks_a_leaf));

@@ -72,11 +72,12 @@ impl StoredMembers {
             let from_fleet = fleets_before.get(name).filter(|before| **before != to_fleet)?.clone();
             Some(Move { cluster: name.clone(), from_fleet, to_fleet })
         };
-        let stored = |(name, member)| {
+        let stored = |(name, member): (_, &Member)| {
             Ok(StoredMember {
                 name: String::clone(name),
                 home: home.into(),
                 settings_json: serde_json::to_string(member)?,
+                fleet: member.fleet.clone(),
             })
         };
         for members in batches(members.iter().map(stored).collect::<anyhow::Result<Vec<_>>>()?) {

@@ -264,6 +264,27 @@ fn groups_have_their_own_budgets_and_beyond_the_limit_the_whole_stays_exact() {
 }
 
 #[test]
+fn groups_that_have_been_gone_for_a_day_make_room_for_a_new_one() {
+    let mut spec = availability(99.0, "2d");
+    spec["groupBy"] = json!(["version"]);
+    let source = |query: &str, minute: i64| {
+        let group =
+            |name: String, errors: f64| (vec![name], Slice::Count(if query.contains("code") { errors } else { 100.0 }));
+        let old =
+            (0..99).filter(|_| (NOW - 1_500..NOW - 1_485).contains(&minute)).map(|n| group(format!("old-{n}"), 0.0));
+        let new = (minute >= NOW).then(|| group("new".into(), 50.0));
+        Slice::Groups(old.chain(new).chain([group("stable".into(), 0.0)]).collect())
+    };
+    let mut rig = Rig::running(&spec, Box::new(source));
+    assert_eq!(rig.figures().groups.unwrap().count, 100);
+    rig.fold_all();
+    rig.minute += 5;
+    rig.evaluate("a");
+    let groups = rig.figures().groups.unwrap();
+    assert_eq!((groups.count, groups.overflow, groups.items[0].labels["version"].as_str()), (100, false, "new"));
+}
+
+#[test]
 fn a_cluster_that_has_left_refunds_nothing_also_after_a_restart() {
     let mut rig = steady(9.0);
     rig.source = traffic(|_| Some((1.0, 1_000.0)));

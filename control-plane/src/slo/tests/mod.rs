@@ -8,7 +8,7 @@ pub mod rig;
 
 use neuralbudget_counting::Grid;
 use neuralbudget_crds::{figures::Figures, health::Health};
-use neuralbudget_dag::{Span, compile, parse_spec};
+use neuralbudget_dag::{Plan, Span, compile, parse_spec};
 use serde_json::json;
 
 use super::*;

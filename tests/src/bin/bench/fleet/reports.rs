@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use neuralbudget_tests::{
-    MANAGEMENT, MEMBERS, flags, free_address, http,
+    MANAGEMENT, MEMBERS,
+    clusters::Clusters,
+    flags, free_address, http,
     objects::Objects,
     process::{Process, Sandbox},
     prometheus::Prometheus,
@@ -29,7 +31,7 @@ const REPORT_PAUSE: Duration = Duration::from_secs(5);
 
 /// One more member, with a real agent and API server, that runs one of the fleet's SLOs.
 struct GatedMember {
-    objects: Objects,
+    clusters: Arc<Clusters>,
     url: String,
     token: String,
     _processes: (Process, Prometheus),
@@ -56,15 +58,17 @@ impl GatedMember {
         spec["selector"]["cluster"] = json!("gated");
         objects.create("SLODag", SLO, json!({"spec": spec})).await?;
         let url = format!("http://{address}/gates/{NAMESPACE}/{SLO}?scope=fleet");
-        Ok(Self { token: objects.account("gate").await?, objects, url, _processes: (agent, prometheus) })
+        let clusters = fleet.stack.installer.clusters.clone();
+        Ok(Self { token: objects.account("gate").await?, clusters, url, _processes: (agent, prometheus) })
     }
 
     /// The time of each answer, and that of reading the SLODag just before it.
     async fn ask_until(&self, end: Instant) -> anyhow::Result<(Vec<Duration>, Vec<Duration>)> {
+        let objects = Objects { client: self.clusters.client(MEMBERS[0]).await?, namespace: NAMESPACE.into() };
         let (client, mut answers, mut reads) = (http()?, Vec::new(), Vec::new());
         while Instant::now() < end {
             let began = Instant::now();
-            self.objects.get("SLODag", SLO).await?;
+            objects.get("SLODag", SLO).await?;
             reads.push(began.elapsed());
             sleep(QUESTION_PAUSE).await;
             let began = Instant::now();
@@ -73,6 +77,12 @@ impl GatedMember {
             sleep(QUESTION_PAUSE).await;
         }
         Ok((answers, reads))
+    }
+
+    /// On a thread of its own, where an answer doesn't queue behind the work of the simulated members.
+    async fn ask_apart_until(self, end: Instant) -> anyhow::Result<(Vec<Duration>, Vec<Duration>)> {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        tokio::task::spawn_blocking(move || runtime()?.block_on(self.ask_until(end))).await?
     }
 
     async fn verdict(&self) -> anyhow::Result<Value> {
@@ -128,7 +138,7 @@ pub async fn run(sandbox: &Arc<Sandbox>, targets: &mut Targets) -> anyhow::Resul
     let end = Instant::now() + length;
     let (reports, (answers, reads), busy) = tokio::try_join!(
         report_until(&fleet, end + MINUTE),
-        member.ask_until(end + MINUTE),
+        member.ask_apart_until(end + MINUTE),
         page_delays_until(&fleet, end)
     )?;
 
