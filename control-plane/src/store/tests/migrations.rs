@@ -3,6 +3,8 @@
 use super::*;
 
 /// These take a store back, a schema at a time.
+const UNDO_EIGHTH: &str = "DROP INDEX revisions_of_edits; DROP INDEX revisions_with_overrides;
+    DROP INDEX revisions_with_exclusions; ALTER TABLE members DROP fleet; ALTER TABLE revisions DROP fleet;";
 const UNDO_SEVENTH: &str = "DROP TABLE deliveries;";
 const UNDO_SIXTH: &str = "DROP TABLE definitions; DROP TABLE records; DROP TABLE amendments; DROP TABLE changes;";
 const UNDO_FIFTH: &str = "DROP TABLE replicas; DROP TABLE shard_sizes; DROP TABLE shards; DROP TABLE journal; DROP TABLE checkpoints; DROP TABLE tallies;
@@ -15,7 +17,9 @@ on_both![a_store_of_each_earlier_version_is_copied_and_migrated_whole];
 
 async fn a_store_of_each_earlier_version_is_copied_and_migrated_whole(first: Place) {
     let added = ["spent_tokens", "outcomes", "wirings", "desks", "alerts"];
-    for (version, later_tables) in [(1, &added[..]), (2, &added[..2]), (3, &added[..1]), (4, &[]), (5, &[]), (6, &[])] {
+    for (version, later_tables) in
+        [(1, &added[..]), (2, &added[..2]), (3, &added[..1]), (4, &[]), (5, &[]), (6, &[]), (7, &[])]
+    {
         let old = place(first.location.dialect()).await;
         let store = with_counts(&old).await;
         outcomes::commit(&store, "first", 1).await;
@@ -29,7 +33,8 @@ async fn a_store_of_each_earlier_version_is_copied_and_migrated_whole(first: Pla
         let id = if version < 4 { "ALTER TABLE settings DROP store_id;" } else { "" };
         let fifth = if version < 5 { UNDO_FIFTH } else { "" };
         let sixth = if version < 6 { UNDO_SIXTH } else { "" };
-        let undo = format!("{UNDO_SEVENTH} {sixth} {fifth} {drops} {id}");
+        let seventh = if version < 7 { UNDO_SEVENTH } else { "" };
+        let undo = format!("{UNDO_EIGHTH} {seventh} {sixth} {fifth} {drops} {id}");
         sql(&store, &format!("{undo} UPDATE settings SET schema_version = {version}")).await;
         leave(store).await;
 

@@ -57,8 +57,8 @@ pub struct Facts {
 impl Source {
     pub async fn facts(&self, replica: &Url, now_ms: i64) -> Result<Facts, String> {
         let newest_ms = self.newest_scrape(replica, now_ms).await?;
-        let build = self.get(replica, "status/buildinfo").await;
-        let runtime = self.get(replica, "status/runtimeinfo").await;
+        let build = self.get(replica, "status/buildinfo", &[]).await;
+        let runtime = self.get(replica, "status/runtimeinfo", &[]).await;
         let text = |status: &Option<Value>, key: &str| {
             Some(clip(status.as_ref()?[key].as_str()?, MAX_TEXT_BYTES)).filter(|text| !text.is_empty())
         };

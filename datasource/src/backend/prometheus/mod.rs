@@ -124,9 +124,10 @@ impl Source {
     }
 
     /// The data that a GET gives, if the store has that endpoint.
-    async fn get(&self, replica: &Url, endpoint: &str) -> Option<Value> {
+    async fn get(&self, replica: &Url, endpoint: &str, parameters: &[(&str, &str)]) -> Option<Value> {
         let client = self.clients(replica).await.ok()?.pooled;
-        let Authorized { request, .. } = self.request(&client, replica, endpoint, None).await.ok()?;
+        let Authorized { request, .. } =
+            self.request(&client, replica, Method::GET, endpoint, parameters).await.ok()?;
         let body = small_body(client.execute(request).await.ok()?.error_for_status().ok()?).await.ok()?;
         serde_json::from_slice::<Value>(&body).ok()?.get("data").cloned()
     }
@@ -138,10 +139,9 @@ impl Source {
         labels: &[&'a str],
         since_ms: i64,
     ) -> Vec<(&'a str, Vec<String>)> {
-        let mut replica = replica.clone();
-        replica.query_pairs_mut().append_pair("start", &(since_ms / 1_000).to_string());
+        let start = (since_ms / 1_000).to_string();
         let list = async |endpoint: &str| -> Vec<String> {
-            let data = self.get(&replica, endpoint).await;
+            let data = self.get(replica, endpoint, &[("start", &start)]).await;
             data.and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default()
         };
         let in_use = list("labels").await;
@@ -166,19 +166,20 @@ impl Source {
         }
     }
 
-    /// A POST of the form, or without one, a GET.
+    /// A POST has the parameters as its body.
     async fn request(
         &self,
         client: &Client,
         replica: &Url,
+        method: Method,
         endpoint: &str,
-        form: Option<&[(&str, &str)]>,
+        parameters: &[(&str, &str)],
     ) -> Result<Authorized, String> {
         let mut url = replica.clone();
         url.set_path(&format!("{}/api/v1/{endpoint}", replica.path().trim_end_matches('/')));
-        let mut request = match form {
-            Some(form) => client.request(Method::POST, url).form(form),
-            None => client.request(Method::GET, url),
+        let mut request = match method {
+            Method::POST => client.post(url).form(parameters),
+            _ => client.request(method, url).query(parameters),
         };
         let has_own_host = self.config.headers.keys().any(|name| name.eq_ignore_ascii_case("host"));
         if !self.urls.contains(replica) && !has_own_host {
@@ -197,7 +198,8 @@ impl Source {
         let send = async |more: &[(&str, &str)]| {
             let own = query.form.iter().map(|(name, value)| (*name, value.as_str()));
             let form = Vec::from_iter(own.chain(more.iter().copied()));
-            let Authorized { request, secrets } = self.request(client, replica, query.endpoint, Some(&form)).await?;
+            let Authorized { request, secrets } =
+                self.request(client, replica, Method::POST, query.endpoint, &form).await?;
             let answer = match client.execute(request).await {
                 Ok(response) => self.read_answer(response, memory).await,
                 Err(error) => Err(unreachable(error).into()),
