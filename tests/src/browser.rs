@@ -62,8 +62,18 @@ impl Browser {
 
     pub async fn resize(&self, width: u32, height: u32) -> anyhow::Result<()> {
         let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size});
-        self.command("goog/cdp/execute", command).await.map(drop)
+        self.devtools("Emulation.setDeviceMetricsOverride", size).await.map(drop)
+    }
+
+    /// Opens a page, in which `script` runs before the page's own.
+    pub async fn open_with(&self, url: &str, script: &str) -> anyhow::Result<()> {
+        let added = self.devtools("Page.addScriptToEvaluateOnNewDocument", json!({"source": script})).await?;
+        self.open(url).await?;
+        self.devtools("Page.removeScriptToEvaluateOnNewDocument", added).await.map(drop)
+    }
+
+    async fn devtools(&self, method: &str, parameters: Value) -> anyhow::Result<Value> {
+        self.command("goog/cdp/execute", json!({"cmd": method, "params": parameters})).await
     }
 
     pub async fn run(&self, script: &str) -> anyhow::Result<Value> {

@@ -190,6 +190,14 @@ impl Process {
         Ok(kib.context("it has ended")?.parse::<f64>()? / 1_024.0)
     }
 
+    /// Has its threads, and those that they start, make way for other processes. Linux only.
+    pub fn lower_priority(&self) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let (sandbox, script) =
+            (self.sandbox.clone(), format!("renice --priority 10 -p $(ls /proc/{}/task)", self.id()));
+        // It fails if a thread has just ended.
+        async move { wait::until("renice", async || sandbox.shell("/dev/null", &script).await).await.map(drop) }
+    }
+
     pub fn has_ended(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }

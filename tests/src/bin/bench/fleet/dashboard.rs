@@ -17,16 +17,17 @@ const GIVE_UP_MS: u32 = 25_000;
 async fn load(browser: &Browser, url: &str, selector: &str) -> anyhow::Result<Duration> {
     browser.open("about:blank").await?;
     tokio::time::sleep(PAUSE).await;
-    browser.open(url).await?;
+    // The page times itself, so that the driver's own delays don't count.
     let script = format!(
-        "return new Promise(done => {{
+        "window.painted = new Promise(done => {{
             const look = () => requestAnimationFrame(
                 document.querySelector({}) || performance.now() > {GIVE_UP_MS} ? () => done(performance.now()) : look);
             look();
         }})",
         json!(selector)
     );
-    let millis = browser.run(&script).await?.as_f64().context("it gave no time")?;
+    browser.open_with(url, &script).await?;
+    let millis = browser.run("return window.painted").await?.as_f64().context("it gave no time")?;
     ensure!(millis < f64::from(GIVE_UP_MS), "{url} shows {}", browser.run("return document.body.innerText").await?);
     Ok(Duration::from_secs_f64(millis / 1_000.0))
 }

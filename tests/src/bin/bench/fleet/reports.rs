@@ -119,6 +119,16 @@ async fn page_delays_until(fleet: &Fleet, end: Instant) -> anyhow::Result<[f64; 
     Ok(p50_p99(fleet.cause_incidents_until(end).await?.into_iter().map(|(_, delay)| delay).collect()))
 }
 
+/// A member and a browser have machines of their own, so they shouldn't wait for the management cluster's servers.
+async fn lower_management_priority(fleet: &Fleet) -> anyhow::Result<()> {
+    let mut lowerings = Vec::from_iter(fleet.control_planes().chain([&fleet.stack.hub]).map(Process::lower_priority));
+    let is_management = |it: &&Process| it.name.ends_with(MANAGEMENT);
+    lowerings.extend(
+        fleet.stack.installer.clusters.processes.lock().iter().filter(is_management).map(Process::lower_priority),
+    );
+    futures::future::try_join_all(lowerings).await.map(drop)
+}
+
 pub async fn run(sandbox: &Arc<Sandbox>, targets: &mut Targets) -> anyhow::Result<()> {
     let shape: Shape = setting("FLEET", FLEET.to_owned())?.parse()?;
     let length = MINUTE * setting("MINUTES", MINUTES)?;
@@ -134,6 +144,7 @@ pub async fn run(sandbox: &Arc<Sandbox>, targets: &mut Targets) -> anyhow::Resul
     let first = wait::within(MINUTE * 12, "the first report", async || report(&fleet).await).await?;
     targets.note("The first report, which makes the month's records", first.as_secs_f64(), "s");
     println!("The gate says {}", wait::within(MINUTE * 3, "a verdict", async || member.verdict().await).await?);
+    lower_management_priority(&fleet).await?;
     let calm = page_delays_until(&fleet, Instant::now() + length).await?;
     let end = Instant::now() + length;
     let (reports, (answers, reads), busy) = tokio::try_join!(
