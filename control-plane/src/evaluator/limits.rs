@@ -17,6 +17,9 @@ const CONCURRENT_BACKFILLS: usize = 64;
 
 /// Figures give way to the loads and the rounds of other SLOs for at most this long.
 const LONGEST_FIGURES_WAIT: Duration = Duration::from_secs(30);
+/// An SLO's part of a report gives way to evaluations for at most this long per cluster. That is a few times what the part
+/// costs, so a report takes a small share of a busy processor, and still ends.
+const REPORT_WAIT_PER_CLUSTER: Duration = Duration::from_micros(50);
 
 /// A cluster and the name of a data source.
 type Source = (String, Option<String>);
@@ -38,6 +41,9 @@ pub(super) struct Limits {
     backfills: Arc<Semaphore>,
     sources: Arc<KeyedSemaphore<Source>>,
     figures: Arc<Semaphore>,
+    reports: Semaphore,
+    /// It has a receiver for each large SLO that is being read or judged.
+    evaluating: watch::Sender<()>,
     /// It has a receiver for each load that waits or is under way, and for each round that waits.
     backlog: watch::Sender<()>,
     /// Of SLOs that get their first instance. While many do, deploying the next comes before evaluating the last.
@@ -53,6 +59,8 @@ impl Default for Limits {
             backfills: Semaphore::new(CONCURRENT_BACKFILLS).into(),
             sources: KeyedSemaphore::new(1).into(),
             figures: Semaphore::new(1).into(),
+            reports: Semaphore::new(1),
+            evaluating: watch::Sender::new(()),
             backlog: watch::Sender::new(()),
             new_slos: Burst::default(),
         }
@@ -75,10 +83,22 @@ impl Limits {
     pub fn round(&self, reads: usize) -> BoxFuture<'static, Granted> {
         let waiting = (reads > self.reads.available_permits()).then(|| self.backlog.subscribe());
         let permit = acquire(self.reads.clone(), reads.min(CONCURRENT_READS));
+        let evaluating = self.evaluating();
         Box::pin(async move {
             let _waiting = waiting;
-            Granted::Round(Box::new(permit.await))
+            Granted::Round(Box::new((permit.await, evaluating)))
         })
+    }
+
+    /// Reports give way for as long as it lasts.
+    pub fn evaluating(&self) -> Permit {
+        Box::new(self.evaluating.subscribe())
+    }
+
+    /// Waits for the turn of one SLO's part of a report. All reports share the turns, so that many cost no more than one.
+    pub async fn report(&self, clusters: usize) {
+        let _turn = self.reports.acquire().await;
+        _ = tokio::time::timeout(REPORT_WAIT_PER_CLUSTER * clusters as u32, self.evaluating.closed()).await;
     }
 
     /// Whether some SLO has yet to get its turn to page.
@@ -108,5 +128,26 @@ impl Limits {
             let permits = (sources.acquire((cluster.clone(), source)).await, acquire(backfills, 1).await);
             Granted::Backfill(cluster, Box::new(permits))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn reports_give_way_to_a_round_but_not_for_ever() {
+        let (limits, began) = (Limits::default(), Instant::now());
+        limits.report(1_000).await;
+        assert_eq!(began.elapsed(), Duration::ZERO);
+
+        let round = limits.round(1_000).await;
+        tokio::join!(limits.report(1_000), limits.report(200));
+        assert_eq!(began.elapsed(), Duration::from_millis(50 + 10));
+
+        tokio::join!(limits.report(1_000), sleep(Duration::from_millis(5)).map(|()| drop(round)));
+        assert_eq!(began.elapsed(), Duration::from_millis(50 + 10 + 5));
     }
 }

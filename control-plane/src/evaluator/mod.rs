@@ -43,7 +43,7 @@ use crate::{
     alerting::Alerting,
     peers::Peers,
     relay::Relay,
-    schedule::Timing,
+    schedule::{SMALL_SLO, Timing},
     slo::{BurndownBasis, Slo},
     store::Store,
 };
@@ -224,6 +224,13 @@ impl Evaluator {
     /// Waits until the SLOs that are being loaded now have been.
     pub async fn loaded(&self) {
         self.limits.loaded().await;
+    }
+
+    /// Call it before making an SLO's part of a report, so that pages come first.
+    pub async fn wait_to_report(&self, id: &SloId) {
+        if let Some(clusters) = self.handle(id).map(|it| it.snapshot().instances.len()).filter(|it| *it > SMALL_SLO) {
+            self.limits.report(clusters).await;
+        }
     }
 
     /// Every SLO, and then each that has a new snapshot.

@@ -240,8 +240,10 @@ impl Task {
 
     pub async fn pass(&mut self) {
         self.next_pass = Timer::default();
+        let evaluating = (self.slo.size() > SMALL_SLO).then(|| self.evaluator.limits.evaluating());
         self.evaluations.end_round();
         self.alert().await;
+        drop(evaluating);
         self.write_journal().await;
         self.publish_figures(false);
     }

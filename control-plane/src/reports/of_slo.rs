@@ -49,6 +49,7 @@ type Measured = (ObjectiveReport, Budget, Vec<Events>);
 
 /// None if it is another team's, has no objective, or is gone and has no counts of that time.
 pub async fn of_slo(evaluator: &Arc<Evaluator>, id: &SloId, request: &Request) -> anyhow::Result<Option<SloReport>> {
+    evaluator.wait_to_report(id).await;
     let store = &evaluator.store;
     let snapshot = evaluator.handle(id).map(|handle| handle.snapshot());
     anyhow::ensure!(snapshot.as_ref().is_none_or(|it| it.is_known()), "it is being loaded");
