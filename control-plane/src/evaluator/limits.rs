@@ -17,8 +17,8 @@ const CONCURRENT_BACKFILLS: usize = 64;
 
 /// Figures give way to the loads and the rounds of other SLOs for at most this long.
 const LONGEST_FIGURES_WAIT: Duration = Duration::from_secs(30);
-/// An SLO's part of a report gives way to evaluations for at most this long per cluster. That is a few times what the part
-/// costs, so a report takes a small share of a busy processor, and still ends.
+/// An SLO's part of a report gives way to evaluations for at most this long per cluster. The wait grows with the
+/// part's cost, and is bounded so that a report ends however busy the replica is.
 const REPORT_WAIT_PER_CLUSTER: Duration = Duration::from_micros(50);
 
 /// A cluster and the name of a data source.
@@ -95,7 +95,7 @@ impl Limits {
         Box::new(self.evaluating.subscribe())
     }
 
-    /// Waits for the turn of one SLO's part of a report. All reports share the turns, so that many cost no more than one.
+    /// Waits for the turn of one SLO's part of a report. All reports share the turns, so their waits add up.
     pub async fn report(&self, clusters: usize) {
         let _turn = self.reports.acquire().await;
         _ = tokio::time::timeout(REPORT_WAIT_PER_CLUSTER * clusters as u32, self.evaluating.closed()).await;
